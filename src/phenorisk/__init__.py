@@ -1,0 +1,1 @@
+"""Calibrated risks and readable phenotypes from hospital records."""
