@@ -1,6 +1,7 @@
 """What one cell means: missing, a label or a number. No cell's meaning depends on another's."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from decimal import Decimal
 from typing import Any
@@ -23,10 +24,15 @@ _GROUPED = re.compile(r"([+-]?[1-9]\d{0,2}([,. '\u2019])\d{3}(?:\2\d{3})*)(?:(?!
 _EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}", re.ASCII)
 
 
+def tidy(text: str) -> str:
+    """Text without padding or repeated spaces, and with one form for each accented letter."""
+    return " ".join(unicodedata.normalize("NFC", text).rstrip("\0").split())
+
+
 def label_of(cell: Any) -> str | None:
     """A cell's canonical text, or None if it is missing. 1, 1.0, "1" and True agree; "042" stays."""
     if isinstance(cell, str):
-        text = " ".join(cell.split())
+        text = tidy(cell)
         folded = text.casefold()
         if folded in MISSING_WORDS:
             return None

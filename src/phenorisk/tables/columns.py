@@ -16,6 +16,7 @@ Kind = Literal["binary", "continuous", "categorical"]
 
 OTHER = "(other)"
 MAX_LEVELS = 5_000
+_FEW_VALUES = 5
 _FEW_ROWS = f"{SMALL_COUNT} or fewer rows"
 
 
@@ -122,6 +123,8 @@ def learn_outcome(column: Tally, declared: str | None) -> Learned:
     learned, note = _learn_binary(column) if kind == "binary" else _learn_continuous(column)
     if learned is None:
         raise InputError(f"{subject} is known in {_FEW_ROWS} or never varies, so it cannot be modelled.")
+    if kind == "continuous" and not declared and column.n_levels <= _FEW_VALUES:
+        note = f"{column.name}: modelled as a continuous outcome, despite its few values. For a risk, recode it as 0/1."
     return learned, note
 
 
@@ -195,8 +198,12 @@ def _learn_categorical(column: Tally) -> Learned:
         raise InputError(
             f"Column {name!r} has {len(levels):,} categories, over the limit of {MAX_LEVELS:,}. Group them."
         )
-    note = f"{name}: categories seen in {_FEW_ROWS} are pooled as {OTHER}." if OTHER in levels else None
-    return Column(name, "categorical", levels), note
+    treatments = []
+    if all(number_of(label) is not None for label in column.labels):
+        treatments.append("its numbers are read as codes, not amounts")
+    if OTHER in levels:
+        treatments.append(f"categories seen in {_FEW_ROWS} are pooled as {OTHER}")
+    return Column(name, "categorical", levels), f"{name}: {'; '.join(treatments)}." if treatments else None
 
 
 def _too_thin(name: str) -> Learned:

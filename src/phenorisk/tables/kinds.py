@@ -42,9 +42,10 @@ _PATIENT_ID_NAME = re.compile(
     r"|(?:patient|subject|participant|record) ?(?:nbr|no|num|number|key))"
 )
 _ID_NAME = re.compile(r"(?:.* )?(?:id|identifier|key|nbr|no|num|number|patient|subject|row)|id .*|index|unnamed 0")
-_CODE_NAME = re.compile(r".* id|(?:.* )?code")
+_CODE_NAME = re.compile(r".* id|(?:.* )?(?:code|race|ethnicity)|(?:hospital|site|ward|unit|provider)id")
 _DATE_NAME = re.compile(r"(?:.* )?(?:date|dob|dod|dt)(?: .*)?")
 
+_DATE_NUMBERS = ((1800_00_00, 2300_00_00), (3_000, 80_000))  # 20240131, and a spreadsheet's count of days
 _NEARLY_UNIQUE = 0.9
 _MANY_VALUES = 20
 
@@ -71,9 +72,12 @@ class Tally:
     @cached_property
     def flags(self) -> set[int]:
         """The answers given, if every value is a yes/no word or 0/1; else the empty set."""
-        if len(self.values) > len(FLAG_WORDS) or any(label.casefold() not in FLAG_WORDS for label in self.labels):
+        if len(self.values) > len(FLAG_WORDS):
             return set()
-        return {FLAG_WORDS[label.casefold()] for label in self.labels}
+        words = {label.casefold() for label in self.labels}
+        if words - FLAG_WORDS.keys() or (words & {"t", "f"} and words & {"y", "n"}):  # N/F may be non-fatal/fatal
+            return set()
+        return {FLAG_WORDS[word] for word in words}
 
     @property
     def n_levels(self) -> int:
@@ -166,7 +170,7 @@ def _is_measurement(column: Tally) -> bool:
 def _guess_for_numbers(column: Tally, numbers: np.ndarray, words: str) -> Guess:
     if not (np.isfinite(numbers).all() and (numbers == np.round(numbers)).all()):
         return "continuous"
-    if _DATE_NAME.fullmatch(words) and numbers.min() > 1800_00_00 and numbers.max() < 2300_00_00:
+    if _DATE_NAME.fullmatch(words) and any(low < numbers.min() and numbers.max() < high for low, high in _DATE_NUMBERS):
         return "date"
     if _is_nearly_unique(column) and (_ID_NAME.fullmatch(words) or _is_running_sequence(column, numbers)):
         return "id"
