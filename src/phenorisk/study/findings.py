@@ -1,0 +1,34 @@
+"""Problems gathered over a whole pass, so that a user can fix them all at once."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from phenorisk.errors import SMALL_COUNT, InputError
+
+
+@dataclass
+class Findings:
+    """What is wrong with the file `source`. An error stops a run; a warning states a treatment or a doubt."""
+
+    source: Path
+    errors: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    @contextmanager
+    def collecting(self) -> Iterator[None]:
+        """Keep the block's InputError, a problem for each line, and go on after the block."""
+        try:
+            yield
+        except InputError as error:
+            self.errors.extend(line for line in str(error).splitlines() if line not in self.errors)
+
+    def raise_errors(self) -> None:
+        if self.errors:
+            raise InputError(f"Cannot use {self.source}:" + "".join(f"\n- {error}" for error in self.errors))
+
+
+def count_rows(count: int) -> str:
+    """A count of rows as it may be shown."""
+    return f"{SMALL_COUNT} or fewer rows" if 0 < count <= SMALL_COUNT else f"{count:,} rows"

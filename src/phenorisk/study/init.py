@@ -1,0 +1,214 @@
+"""Look at a table and write a study file, with each guess where the user can change it."""
+
+import json
+import os
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from phenorisk.errors import InputError
+from phenorisk.storage import atomic_path
+from phenorisk.study.columns import find_columns
+from phenorisk.study.findings import Findings
+from phenorisk.study.outputs import refuse_overwriting
+from phenorisk.study.populations import parse_target
+from phenorisk.study.study_file import FORMAT_VERSION, Study, locate_data, validate_study
+from phenorisk.tables import guess_kind, read_table
+
+_LEFT_OUT = {
+    "id": "looks like an id",
+    "date": "holds dates",
+    "constant": "has only one value",
+    "empty": "is empty",
+}
+_AUDITED_WORD = re.compile(r"races?|racial|race?eth\w*|ethnic\w*|hispanic|latin[oax]|ridreth")
+
+_TEMPLATE = """\
+# A phenorisk study. Read the guesses below and change any that are wrong.
+# `phenorisk check` then lists every problem in the data, and `phenorisk run` fits and reports.
+format_version = {format_version}
+title = {title}
+seed = {seed}  # fixes the split and the fit
+
+[data]
+# Relative to this file. Variables such as $PHENORISK_DATA are expanded.
+path = {path}
+{patients}
+
+[outcomes]
+# What to predict: name = "binary" or "continuous". An empty cell means unknown.
+{outcomes}
+
+[populations]
+# Groups that get their own coefficients while borrowing from each other. Give one of these, or neither.
+# `column` makes a population of each value. `target` makes two, "target" and "other";
+# a row whose condition is unknown, because a value is missing, is in "other".
+{populations}
+
+[predictors]
+# name = "binary", "continuous" or "categorical". Numbers that are really codes should be "categorical".
+# Keep only what is known when a patient is scored.
+{predictors}
+
+[audit]
+# Groups to audit, not predictors: the model does not see them.
+groups = {groups}
+
+[left_out]
+# name = "why". To use one, move it to [predictors] and give its kind.
+{left_out}
+
+[split]
+# The share of patients held out from fitting, to measure the model on.
+test_share = {test_share}
+
+[model]
+# HIFM's settings. Remove the # from a line to replace the default.
+{model}
+"""
+_EXAMPLE_POPULATIONS = {"column": "site", "target": "age >= 75"}
+_EXAMPLE_SETTINGS = {
+    "inference": "gibbs",
+    "share_loadings": False,
+    "direct_effects": False,
+    "n_components": 25,
+    "factor_scores": "laplace",
+    "n_chains": 4,
+    "n_warmup": 1500,
+    "n_draws": 1500,
+    "n_jobs": 2,
+}
+
+
+def init_study(
+    data: str | os.PathLike[str],
+    output: str | os.PathLike[str] = "study.toml",
+    *,
+    outcomes: Sequence[str] = (),
+    id: str | None = None,
+    population: str | None = None,
+    target: str | None = None,
+    drop: Sequence[str] = (),
+    overwrite: bool = False,
+) -> Study:
+    """Write a commented study file for the table at `data`, and return what it says."""
+    output, source = Path(output), locate_data(os.fspath(data), Path())
+    refuse_overwriting(output, [source])
+    if output.exists() and not overwrite:
+        raise InputError(f"{output} already exists. Choose another name with -o, or replace it with --force.")
+    table, findings = read_table(source), Findings(source)
+    chosen = [name for name in (*outcomes, id, population, *drop) if name is not None]
+    spelled = find_columns(table, chosen, findings)
+    if target is not None:
+        parse_target(target, table, [spelled[name] for name in outcomes if name in spelled], findings)
+    findings.raise_errors()
+    content = guess_roles(
+        table,
+        outcomes=[spelled[name] for name in outcomes],
+        id=id and spelled[id],
+        population=population and spelled[population],
+        target=target,
+        drop=[spelled[name] for name in drop],
+    )
+    content["data"]["path"] = _path_to_write(os.fspath(data), source, output)
+    study = validate_study({**content, "title": f"Risk study of {source.name}"}, output)
+    findings.errors += study.conflicts()
+    findings.raise_errors()
+    write_study(study, output)
+    return study
+
+
+def guess_roles(
+    table: pd.DataFrame,
+    *,
+    outcomes: Sequence[str],
+    id: str | None = None,
+    population: str | None = None,
+    target: str | None = None,
+    drop: Sequence[str] = (),
+) -> dict[str, Any]:
+    """A study's content, less its title and path, with every column of the table in some role."""
+    predictors, audited, left_out = {}, [], dict.fromkeys(drop, "dropped on request")
+    for name in table.columns:
+        if name in (*outcomes, id, population) or name in left_out:
+            continue
+        if (kind := guess_kind(table[name])) in _LEFT_OUT:
+            left_out[name] = _LEFT_OUT[kind]
+        elif _is_race_or_ethnicity(name):
+            audited.append(name)
+        else:
+            predictors[name] = kind
+    return {
+        "format_version": FORMAT_VERSION,
+        "data": {"id": id, "one_row_per_patient": id is None},
+        # An outcome that is neither is written as binary, and `check` then says what is wrong with it.
+        "outcomes": {name: "continuous" if _is_measured(table[name]) else "binary" for name in outcomes},
+        "populations": {"column": population, "target": target},
+        "predictors": predictors,
+        "audit": {"groups": audited},
+        "left_out": left_out,
+    }
+
+
+def _is_measured(outcome: pd.Series) -> bool:
+    return guess_kind(outcome) == "continuous"
+
+
+def _is_race_or_ethnicity(name: str) -> bool:
+    words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
+    return any(_AUDITED_WORD.fullmatch(word) for word in words)
+
+
+def _path_to_write(given: str, source: Path, output: Path) -> str:
+    """Relative to the study file, so that the two can move together; a variable or a distant absolute path stays."""
+    folder = output.parent.resolve()
+    if source.is_absolute() and (source != Path(given) or not source.is_relative_to(folder)):
+        return given
+    return Path(os.path.relpath(source.parent.resolve() / source.name, folder)).as_posix()
+
+
+def write_study(study: Study, path: Path) -> None:
+    with atomic_path(path) as temporary:
+        temporary.write_text(render_study(study), encoding="utf-8")
+
+
+def render_study(study: Study) -> str:
+    if study.data.id is None:
+        patients = (
+            '# If a patient can have several rows, replace the next line with id = "the column that names them".\n'
+            "one_row_per_patient = true"
+        )
+    else:
+        patients = f"id = {_value(study.data.id)}  # a patient's rows stay on one side of the split"
+    return _TEMPLATE.format(
+        format_version=study.format_version,
+        title=_value(study.title),
+        seed=study.seed,
+        path=_value(study.data.path),
+        patients=patients,
+        outcomes=_lines(study.outcomes, {} if study.outcomes else {"died": "binary"}),
+        populations=_lines(study.populations.model_dump(exclude_none=True), _EXAMPLE_POPULATIONS),
+        predictors=_lines(study.predictors, {}),
+        groups=_value(study.audit.groups),
+        left_out=_lines(study.left_out, {}),
+        test_share=study.split.test_share,
+        model=_lines(study.model.model_dump(exclude_none=True), _EXAMPLE_SETTINGS),
+    )
+
+
+def _lines(given: Mapping[str, Any], examples: Mapping[str, Any]) -> str:
+    """A line for each entry, then one commented out for each example that is not given."""
+    lines = [f"{_key(name)} = {_value(value)}" for name, value in given.items()]
+    return "\n".join(lines + [f"# {name} = {_value(value)}" for name, value in examples.items() if name not in given])
+
+
+def _key(name: str) -> str:
+    return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else _value(name)
+
+
+def _value(value: Any) -> str:
+    """For text, numbers, booleans and lists, TOML is JSON, except that it also escapes DEL."""
+    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")

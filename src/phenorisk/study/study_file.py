@@ -1,0 +1,149 @@
+"""What a study file may say, and how it is read."""
+
+import os
+import re
+import tomllib
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from phenorisk.errors import InputError
+from phenorisk.tables import Kind
+
+FORMAT_VERSION = 1
+MAX_BYTES = 16 * 2**20
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, frozen=True)
+
+
+class Data(_Section):
+    path: str = Field(min_length=1)
+    id: str | None = None
+    one_row_per_patient: bool = False
+
+    @model_validator(mode="after")
+    def _say_who_is_who(self) -> Self:
+        if self.id is None and not self.one_row_per_patient:
+            raise ValueError("name the patient's column with id, or state one_row_per_patient = true")
+        return self
+
+
+class Populations(_Section):
+    column: str | None = None
+    target: str | None = None
+
+    @model_validator(mode="after")
+    def _choose_one(self) -> Self:
+        if self.column is not None and self.target is not None:
+            raise ValueError("give a population column or a target, not both")
+        return self
+
+
+class Audit(_Section):
+    groups: list[str] = []
+
+
+class Split(_Section):
+    test_share: float = Field(default=0.25, gt=0, lt=1)
+
+
+class ModelSettings(_Section):
+    """Arguments of HIFM. One that is left out keeps the model's own default."""
+
+    inference: Literal["variational", "gibbs"] | None = None
+    share_loadings: bool | None = None
+    direct_effects: bool | None = None
+    n_components: int | None = Field(default=None, ge=1)
+    factor_scores: Literal["gaussian", "laplace"] | None = None
+    n_chains: int | None = Field(default=None, ge=1)
+    n_warmup: int | None = Field(default=None, ge=0)
+    n_draws: int | None = Field(default=None, ge=1)
+    n_jobs: int | None = Field(default=None, ge=1)
+
+
+class Study(_Section):
+    format_version: Literal[1]
+    title: str = "Risk study"
+    seed: int = Field(default=0, ge=0, lt=2**32)
+    data: Data
+    outcomes: dict[str, Literal["binary", "continuous"]] = {}
+    populations: Populations = Populations()
+    predictors: dict[str, Kind] = {}
+    audit: Audit = Audit()
+    left_out: dict[str, str] = {}
+    split: Split = Split()
+    model: ModelSettings = ModelSettings()
+
+    def conflicts(self) -> list[str]:
+        """A message for each column that has two roles. Any column may also be audited."""
+        roles: dict[str | None, list[str]] = {}
+        for role, names in {
+            "the patient id": [self.data.id],
+            "an outcome": list(self.outcomes),
+            "the population column": [self.populations.column],
+            "a predictor": list(self.predictors),
+            "left out": list(self.left_out),
+        }.items():
+            for name in names:
+                roles.setdefault(name, []).append(role)
+        return [
+            f"Column {name!r} is both {' and '.join(given)} in the study. Give it one role."
+            for name, given in roles.items()
+            if name is not None and len(given) > 1
+        ]
+
+    def used_columns(self) -> list[str]:
+        names = [self.data.id, *self.outcomes, self.populations.column, *self.predictors, *self.audit.groups]
+        return [name for name in dict.fromkeys(names) if name is not None]
+
+
+def read_study(path: Path) -> Study:
+    """Read a study file, or raise an InputError that lists every mistake in it."""
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise InputError(f"{path} is over {MAX_BYTES // 2**20} MiB, too large for a study file.")
+        content = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(
+            f"Cannot read the study file {path}: {error.strerror}. `phenorisk init` writes one."
+        ) from error
+    except (UnicodeDecodeError, tomllib.TOMLDecodeError) as error:
+        raise InputError(f"{path} is not valid TOML in UTF-8: {error}. `phenorisk init` writes a valid one.") from error
+    version = content.get("format_version")
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise InputError(
+            f"{path} has format_version {version}, and this installation reads up to {FORMAT_VERSION}: "
+            "upgrade phenorisk."
+        )
+    return validate_study(content, path)
+
+
+def validate_study(content: dict[str, Any], path: Path) -> Study:
+    try:
+        return Study.model_validate(content)
+    except ValidationError as error:
+        mistakes = "".join(f"\n  {'.'.join(map(str, item['loc']))}: {_explain(item)}" for item in error.errors())
+        raise InputError(f"The study {path} has mistakes:{mistakes}") from None
+
+
+def _explain(mistake: Any) -> str:
+    if mistake["type"] == "extra_forbidden":
+        section = Study if len(mistake["loc"]) == 1 else Study.model_fields[mistake["loc"][0]].annotation
+        return f"unknown key; the keys here are {', '.join(getattr(section, 'model_fields', ()))}"
+    if mistake["type"] == "missing":
+        return "missing; add it"
+    if mistake["type"] == "value_error":
+        return str(mistake["ctx"]["error"])
+    return f"{mistake['msg']}, not {mistake['input']!r}"
+
+
+def locate_data(written: str, folder: Path) -> Path:
+    """The file that a path means: variables and ~ expanded, and relative to `folder`."""
+    path = folder / Path(os.path.expandvars(written)).expanduser()
+    unset = [name for name in re.findall(r"\$\{?(\w+)", written) if name not in os.environ]
+    if unset and not path.exists():
+        raise InputError(f"The data path {written} uses the environment variable {unset[0]}, which is not set. Set it.")
+    return path
