@@ -1,0 +1,151 @@
+"""The tuned baselines that a model must be seen beside."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from scipy.special import xlogy
+from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+from sklearn.linear_model import Lasso, LogisticRegression, Ridge
+from threadpoolctl import threadpool_limits
+
+from phenorisk.errors import InputError
+from phenorisk.evaluation.splits import folds_by_patient, patient_codes
+from phenorisk.tables import Encoded
+
+_Folds = list[tuple[np.ndarray, np.ndarray]]
+
+_MANY_ROWS = 5_000  # from here on, three folds tune as well as five
+_MANY_CELLS = 5_000_000  # below this, threads cost more than they save
+_N_STRENGTHS = 12
+_LEAF_COUNTS = (3, 8, 24)
+_MAX_TREES = 500
+
+
+def rival_predictions(
+    train: Encoded,
+    outcomes: np.ndarray,
+    binary: ArrayLike,
+    train_population: np.ndarray,
+    test: Encoded,
+    test_population: np.ndarray,
+    *,
+    groups: ArrayLike | None = None,
+    seed: int | None = None,
+    progress: Callable[[str, int, int], None] | None = None,
+) -> dict[str, np.ndarray]:
+    """Tune and fit each rival on the training rows, and return its (test row, outcome) risks or means, by name.
+
+    `outcomes` is (training row, outcome) with NaN for unknown, and `binary` says which of its columns are 0/1.
+    `groups` holds the training rows' patient ids. `progress` is called with (stage, done, total).
+    """
+    n_train, n_outcomes = outcomes.shape
+    patient = patient_codes(groups, n_train)
+    levels = np.unique(train_population)
+    x_train, x_test = _design(train, train_population, levels), _design(test, test_population, levels)
+    state = int(np.random.default_rng(seed).integers(2**31))
+    rivals = {"Penalised regression": _regression, "Gradient boosting": _boosting}
+    predictions = {name: np.empty((len(x_test), n_outcomes)) for name in rivals}
+    with threadpool_limits(1 if x_train.size < _MANY_CELLS else None):
+        for column, is_binary in enumerate(np.asarray(binary, dtype=bool)):
+            known = ~np.isnan(outcomes[:, column])
+            if not known.any():
+                raise InputError(f"Outcome {column + 1} is missing in every training row. Leave it out.")
+            x, y = x_train[known], outcomes[known, column]
+            varies = np.fmax.reduce(x) > np.fmin.reduce(x)
+            useful = varies | (np.isnan(x).any(0) & ~np.isnan(x).all(0))
+            folds = _folds(y, is_binary, patient[known], state)
+            centre, scale = (0.0, 1.0) if is_binary else (y.mean(), y.std() or 1.0)
+            for done, (name, rival) in enumerate(rivals.items(), start=column * len(rivals) + 1):
+                if folds and useful.any():
+                    predicted = rival(x[:, useful], (y - centre) / scale, is_binary, folds, x_test[:, useful], state)
+                    predictions[name][:, column] = centre + scale * predicted
+                else:
+                    predictions[name][:, column] = (y.sum() + 0.5) / (len(y) + 1) if is_binary else centre
+                if progress is not None:
+                    progress("Tuning the rivals", done, n_outcomes * len(rivals))
+    return predictions
+
+
+def _design(encoded: Encoded, population: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    flags = np.where(encoded.flags < 0, np.nan, encoded.flags)
+    return np.hstack([flags, encoded.numbers, np.asarray(population)[:, None] == levels])
+
+
+def _folds(y: np.ndarray, binary: bool, patient: np.ndarray, seed: int) -> _Folds:
+    """Folds whose fitting part varies. None, where too few patients have each value for any tuning to mean anything."""
+    fold = folds_by_patient(patient, y * binary, 3 if len(y) >= _MANY_ROWS else 5, seed)
+    folds = [(np.flatnonzero(fold != held), np.flatnonzero(fold == held)) for held in np.unique(fold)]
+    return folds if all(len(np.unique(y[fitting])) > 1 for fitting, _ in folds) else []
+
+
+def _predict(model: Any, x: np.ndarray, binary: bool) -> np.ndarray:
+    return model.predict_proba(x)[:, 1] if binary else model.predict(x)
+
+
+def _total_loss(y: np.ndarray, predicted: np.ndarray, binary: bool) -> float:
+    return -(xlogy(y, predicted) + xlogy(1 - y, 1 - predicted)).sum() if binary else ((y - predicted) ** 2).sum()
+
+
+def _regression(x: np.ndarray, y: np.ndarray, binary: bool, folds: _Folds, x_new: np.ndarray, seed: int) -> np.ndarray:
+    """Ridge or lasso, each weakened by steps of 3 until the cross-validated loss has stopped falling."""
+    x, x_new = _fill_gaps(x, x_new)
+    lasso_start = max(np.abs(x.T @ (y - y.mean())).max(), 1e-6)  # the weakest lasso that keeps no predictor
+    ridge_start = 10 * len(y) * y.var()
+    losses = {}
+    for lasso, start in ((False, ridge_start), (True, lasso_start)):
+        path: list[float] = []
+        for strength in start / 3.0 ** np.arange(_N_STRENGTHS):
+            path.append(0.0)
+            for fitting, held in folds:
+                model = _linear_model(binary, lasso, strength, len(fitting), seed).fit(x[fitting], y[fitting])
+                path[-1] += _total_loss(y[held], _predict(model, x[held], binary), binary)
+            losses[lasso, strength] = path[-1]
+            if len(path) > 3 and path[-1] > min(path[:-1]) * (1 - 1e-4):
+                break
+    lasso, strength = min(losses, key=losses.__getitem__)
+    return _predict(_linear_model(binary, lasso, strength, len(y), seed).fit(x, y), x_new, binary)
+
+
+def _linear_model(binary: bool, lasso: bool, strength: float, n_rows: int, seed: int) -> Any:
+    """`strength` weighs the penalty against the loss summed over rows."""
+    if not binary:
+        return Lasso(strength / n_rows, tol=1e-3, max_iter=5000, precompute=True) if lasso else Ridge(strength)
+    if not lasso:
+        return LogisticRegression(C=1 / strength, tol=1e-5, max_iter=1000)
+    # liblinear penalises its intercept; a large scaling makes that negligible.
+    return LogisticRegression(
+        C=1 / strength, l1_ratio=1, solver="liblinear", intercept_scaling=100, tol=1e-3, random_state=seed
+    )
+
+
+def _fill_gaps(x: np.ndarray, x_new: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Centre on the training means, put the mean in each gap, and add a flag for each distinct pattern of gaps."""
+    gaps = np.isnan(x)
+    patterns = pd.Series([column.tobytes() for column in np.packbits(gaps, axis=0).T])
+    flagged = gaps.any(0) & ~patterns.duplicated().to_numpy()
+    x, x_new = (np.hstack([part, np.isnan(part[:, flagged])]) for part in (x, x_new))
+    means = np.nanmean(x, axis=0)
+    return np.nan_to_num(x - means), np.nan_to_num(x_new - means)
+
+
+def _boosting(x: np.ndarray, y: np.ndarray, binary: bool, folds: _Folds, x_new: np.ndarray, seed: int) -> np.ndarray:
+    """The size and number of trees with the least cross-validated loss."""
+    # Binning needs a value in each column of each fold, so gaps become a value below all others.
+    below = np.nanmin(x, axis=0) - 1
+    x, x_new = (np.where(np.isnan(part), below, part) for part in (x, x_new))
+    booster = HistGradientBoostingClassifier if binary else HistGradientBoostingRegressor
+    shared = {"learning_rate": 0.1, "l2_regularization": 5.0, "max_features": 0.5, "random_state": seed}
+    scores = {}
+    for n_leaves in _LEAF_COUNTS:
+        total = np.zeros(_MAX_TREES + 1)
+        for fitting, held in folds:
+            model = booster(max_leaf_nodes=n_leaves, max_iter=_MAX_TREES, early_stopping=True, tol=1e-5, **shared)
+            path = model.fit(x[fitting], y[fitting], X_val=x[held], y_val=y[held]).validation_score_
+            total += len(held) * np.pad(path, (0, len(total) - len(path)), mode="edge")
+        scores[n_leaves, int(total[1:].argmax()) + 1] = total[1:].max()
+    n_leaves, n_trees = max(scores, key=scores.__getitem__)
+    model = booster(max_leaf_nodes=n_leaves, max_iter=n_trees, early_stopping=False, **shared)
+    return _predict(model.fit(x, y), x_new, binary)

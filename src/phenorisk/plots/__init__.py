@@ -1,0 +1,13 @@
+"""Matplotlib figures from plain tables. None touches pyplot's state."""
+
+from phenorisk.plots.curves import plot_calibration, plot_precision_recall, plot_roc
+from phenorisk.plots.parameters import plot_coefficients, plot_factor_weights, plot_loadings
+
+__all__ = [
+    "plot_calibration",
+    "plot_coefficients",
+    "plot_factor_weights",
+    "plot_loadings",
+    "plot_precision_recall",
+    "plot_roc",
+]
