@@ -1,1 +1,31 @@
 """Calibrated risks and readable phenotypes from hospital records."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from phenorisk.errors import InputError, InputWarning
+    from phenorisk.models.hifm.estimator import HIFM
+    from phenorisk.models.loading import load
+    from phenorisk.numerics.runtime import Runtime
+
+__all__ = ["HIFM", "InputError", "InputWarning", "Runtime", "load"]
+
+# Imported on first use, so that the command line starts at once.
+_HOMES = {
+    "HIFM": "models.hifm.estimator",
+    "InputError": "errors",
+    "InputWarning": "errors",
+    "Runtime": "numerics.runtime",
+    "load": "models.loading",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'phenorisk' has no attribute {name!r}")
+    return getattr(import_module(f"phenorisk.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

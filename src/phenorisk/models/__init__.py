@@ -1,0 +1,1 @@
+"""The models. Each has its maths on arrays, and a thin estimator."""

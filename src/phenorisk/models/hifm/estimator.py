@@ -1,0 +1,336 @@
+"""HIFM as a scikit-learn estimator."""
+
+import os
+from collections.abc import Callable
+from numbers import Integral
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator
+from sklearn.metrics import r2_score
+from sklearn.utils import ClassifierTags, RegressorTags, Tags
+from sklearn.utils.validation import check_is_fitted
+
+from phenorisk.errors import InputError
+from phenorisk.models.hifm import factor_stage, inputs, results
+from phenorisk.models.hifm.fitted import Fitted
+from phenorisk.models.hifm.gibbs import Sampler
+from phenorisk.models.hifm.prior import default_components
+from phenorisk.models.latent.cells import Cells, block_rows
+from phenorisk.models.latent.chains import Schedule
+from phenorisk.models.latent.diagnostics import judge
+from phenorisk.numerics.runtime import Mapper, Runtime, threads
+from phenorisk.storage import ModelFile, write_model
+from phenorisk.tables import Kind, Schema, as_frame
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+MAX_COMPONENTS = 100
+
+
+class HIFM(BaseEstimator):
+    """Hierarchical infinite factor model: each patient's risks, in populations that borrow from each other.
+
+    Parameters
+    ----------
+    population : the column of X that names each row's population. Without one, all rows are one population.
+    inference : how the factors are fitted: "variational" is fast, and "gibbs" is exact.
+    share_loadings : whether populations borrow each other's loadings, by a learned amount.
+    direct_effects : whether predictors act on outcomes directly as well as through the factors.
+    n_components : the most factors to consider; by default ceil(5 log(columns)). The data choose how many are used.
+    factor_scores : "gaussian", or "laplace" for heavier tails (with "gibbs").
+    n_chains, n_warmup, n_draws : the sampler's chains, and each one's discarded and counted sweeps.
+    column_kinds : "binary", "continuous" or "categorical" for any column of X or Y whose guessed kind is wrong.
+    n_jobs : threads; None uses every core. The result does not depend on it.
+    random_state : a seed.
+    """
+
+    def __init__(
+        self,
+        *,
+        population: str | None = None,
+        inference: Literal["variational", "gibbs"] = "variational",
+        share_loadings: bool = True,
+        direct_effects: bool = True,
+        n_components: int | None = None,
+        factor_scores: Literal["gaussian", "laplace"] = "gaussian",
+        n_chains: int = 2,
+        n_warmup: int = 500,
+        n_draws: int = 1500,
+        column_kinds: dict[str, Kind] | None = None,
+        n_jobs: int | None = None,
+        random_state: int | np.random.RandomState | np.random.Generator | None = None,
+    ) -> None:
+        self.population = population
+        self.inference = inference
+        self.share_loadings = share_loadings
+        self.direct_effects = direct_effects
+        self.n_components = n_components
+        self.factor_scores = factor_scores
+        self.n_chains = n_chains
+        self.n_warmup = n_warmup
+        self.n_draws = n_draws
+        self.column_kinds = column_kinds
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any, *, population: Any = None, groups: Any = None, runtime: Runtime | None = None) -> Self:
+        """Fit to predictors X and one or more outcomes y. NaN is a gap in either.
+
+        `population` gives each row's population where X has no such column. `groups` gives patient ids.
+        """
+        self._check_settings()
+        data = inputs.read_training(X, y, self.population, population, groups, self.column_kinds, True)
+        seed = self.random_state
+        if seed is not None and not isinstance(seed, Integral):
+            seed = int(np.random.default_rng(seed).integers(2**63))
+        with threads(self.n_jobs) as mapper:
+            stage = self._fit_factors(data, seed, mapper, runtime or Runtime())  # type: ignore[arg-type]
+        self._fitted = Fitted(data.layout, stage, data.notes, _classes(data.layout, y))
+        self.study_: dict[str, Any] = {}
+        return self
+
+    def _fit_factors(
+        self, data: inputs.Training, seed: int | None, mapper: Mapper, runtime: Runtime
+    ) -> factor_stage.FactorStage:
+        cells = data.layout.cells(data.predictors, data.outcomes)
+        k = min(self.n_components or default_components(cells.n_columns), max(1, cells.n_columns - 1))
+        if self.inference == "variational":
+            return factor_stage.approximate(cells, data.populations, k, self.share_loadings, seed or 0, mapper, runtime)
+        sampler = Sampler(share_loadings=self.share_loadings, laplace=self.factor_scores == "laplace")
+        schedule = Schedule(n_chains=self.n_chains, n_warmup=self.n_warmup, n_draws=self.n_draws)
+        return factor_stage.sample_posterior(cells, data.populations, k, sampler, schedule, seed, mapper, runtime)
+
+    def _check_settings(self) -> None:
+        choices = {"inference": ("variational", "gibbs"), "factor_scores": ("gaussian", "laplace")}
+        for name, allowed in (choices | dict.fromkeys(["share_loadings", "direct_effects"], (True, False))).items():
+            if getattr(self, name) not in allowed:
+                raise InputError(f"{name} must be {allowed[0]!r} or {allowed[1]!r}, not {getattr(self, name)!r}.")
+        ranges = {"n_chains": (1, 64), "n_warmup": (0, 10**7), "n_draws": (8, 10**7)}
+        ranges |= {} if self.n_components is None else {"n_components": (1, MAX_COMPONENTS)}
+        for name, (least, most) in ranges.items():
+            if not (isinstance(value := getattr(self, name), Integral) and least <= int(value) <= most):
+                raise InputError(f"{name} must be a whole number from {least} to {most:,}, not {value!r}.")
+        if self.factor_scores == "laplace" and self.inference != "gibbs":
+            raise InputError('factor_scores="laplace" needs inference="gibbs".')
+
+    def predict_risk(self, X: Any, *, population: Any = None, level: float = 0.95) -> pd.DataFrame:
+        """risk_<outcome>, _low and _high for each row; mean_<outcome> for a continuous outcome, in its own units."""
+        layout = self._model.layout
+        summary, index = self._predict(X, population, _checked(level))
+        prefixes = np.where(layout.binary, "risk", "mean")
+        names = [f"{p}_{o}{end}" for p, o in zip(prefixes, layout.outcome_names, strict=True) for end in _ENDS]
+        return pd.DataFrame(summary.reshape(len(index), -1), index, names)
+
+    def predict_proba(self, X: Any, *, population: Any = None) -> np.ndarray:
+        """Risks as (row, binary outcome); as (row, 2), in the order of `classes_`, after fitting a 1-D y."""
+        if not self._model.layout.binary.any():
+            raise InputError("No outcome is binary. Call predict or predict_risk.")
+        risks = self._predict(X, population, None)[0][:, self._model.layout.binary, 0]
+        return np.hstack([1 - risks, risks]) if self._model.classes else risks
+
+    def predict(self, X: Any, *, population: Any = None) -> np.ndarray:
+        """The likelier class of each binary outcome, and the mean of each continuous one."""
+        values, classes = self._predict(X, population, None)[0][..., 0], self._model.classes
+        if classes:
+            return self.classes_[(values[:, 0] > 0.5).astype(int)]
+        values = np.where(self._model.layout.binary, values > 0.5, values)
+        return values if classes is None else values[:, 0]
+
+    def score(self, X: Any, y: Any, *, population: Any = None) -> float:
+        """The share of variance explained, averaged over outcomes. For a risk, that is the scaled Brier score."""
+        centre, scale = self._model.layout.outcome_units
+        predicted = (self._predict(X, population, None)[0][..., 0] - centre) / scale
+        pairs = zip(inputs.outcome_values(self._model.layout, y).T, predicted.T, strict=True)
+        return float(np.mean([r2_score(truth[~np.isnan(truth)], guess[~np.isnan(truth)]) for truth, guess in pairs]))
+
+    def transform(self, X: Any, *, population: Any = None) -> pd.DataFrame:
+        """Each row's expected factor scores, from its predictors alone."""
+        layout, stage = self._model.layout, self._model.stage
+        scores, index = self._map_rows(X, population, lambda rows, code: stage.read(layout.cells(rows), code, _NONE)[0])
+        return pd.DataFrame(scores.astype(float), index, results.factor_names(stage))
+
+    def _predict(self, X: Any, population: Any, level: float | None) -> tuple[np.ndarray, pd.Index]:
+        """(row, outcome, estimate and, given a level, the ends of its interval)"""
+        layout, stage = self._model.layout, self._model.stage
+
+        def from_factors(rows: Cells, code: int) -> np.ndarray:
+            draws = stage.predictive_draws(layout.cells(rows), code, layout.outcome_columns, stage.sample(code))
+            return np.moveaxis(results.summarise(draws, level or 0.5), 0, 2)
+
+        summary, index = self._map_rows(X, population, from_factors)
+        centre, scale = layout.outcome_units
+        return summary * scale[:, None] + centre[:, None], index
+
+    def _map_rows(self, X: Any, population: Any, read: Callable[[Cells, int], np.ndarray]) -> tuple[np.ndarray, pd.Index]:
+        cells, codes, index = inputs.read_new(self._model.layout, X, self.population, population)
+        parts = block_rows(codes)
+        with threads(self.n_jobs if len(parts) > 1 else 1) as mapper:
+            values = np.concatenate(list(mapper(lambda rows: read(cells.take(rows), codes[rows[0]]), parts)))
+        return values[np.argsort(np.concatenate(parts))], index
+
+    def coefficients(self, *, level: float = 0.95, latent: bool = False) -> pd.DataFrame:
+        """Each population's effect of each predictor on each outcome, with an interval and the scale it is on.
+
+        `latent=True` gives the paper's coefficients, per unit of a binary column's latent value.
+        """
+        return results.implied_coefficients(self._model.layout, self._model.stage, _checked(level), latent)
+
+    def covariance(self, population: str | None = None) -> pd.DataFrame:
+        """A population's covariance: in their own units for continuous columns, on the latent scale for binary."""
+        if str(population) not in self.populations_ and (population is not None or len(self.populations_) > 1):
+            raise InputError(f"Name one of the populations: {', '.join(map(repr, self.populations_))}.")
+        code = 0 if population is None else self.populations_.index(str(population))
+        return results.covariance(self._model.layout, self._model.stage, code)
+
+    def loadings(self, *, level: float = 0.95) -> pd.DataFrame:
+        """Aligned loadings with intervals, in standard deviations or on a binary column's latent scale."""
+        return results.loadings(self._model.layout, self._model.stage, _checked(level))
+
+    def factors(self) -> pd.DataFrame:
+        """Each population's factors: their weight, the share of variance explained, and whether data support them."""
+        return results.factors(self._model.layout, self._model.stage)
+
+    def diagnostics(self) -> pd.DataFrame:
+        """R-hat and effective sample size of quantities that no rotation changes. Empty for a variational fit."""
+        return self._model.diagnostics.copy()
+
+    def posterior_draws(self) -> dict[str, np.ndarray]:
+        """The sampler's draws as (chain, draw, ...), for `arviz.from_dict`."""
+        layout, stage = self._model.layout, self._model.stage
+        if not stage.draws:
+            raise InputError('Only a fit with inference="gibbs" has draws.')
+        draws = stage.draws | {"loadings": stage.draws["loadings"][..., :-1], "intercept": stage.draws["loadings"][..., -1]}
+        return {name: values.copy() for name, values in draws.items()} | results.invariant_draws(layout, stage)
+
+    def summary(self) -> str:
+        """The fit in a few lines."""
+        stage, counts = self._model.stage, self.n_active_factors_
+        explained = (stage.variance_explained() * stage.active).sum(axis=1)
+        lines = [f"HIFM of {', '.join(self.outcomes_)} from {len(self.schema_.columns)} predictors."]
+        for (name, count), share in zip(counts.items(), explained, strict=True):
+            lines.append(f"Population {name!r}: {count} active factors explain {share:.0%} of the columns' variance.")
+        if stage.similarity > 0:
+            lines.append(f"The populations' loadings have a correlation of {stage.similarity:.2f}.")
+        return "\n".join([*lines, self.verdict_, *self.notes_])
+
+    def plot_coefficients(self) -> "Figure":
+        from phenorisk.plots import plot_coefficients
+
+        return plot_coefficients(self.coefficients())
+
+    def plot_loadings(self) -> "Figure":
+        from phenorisk.plots import plot_loadings
+
+        return plot_loadings(self.loadings().merge(self.factors().query("active")[["population", "factor"]]))
+
+    def plot_factor_weights(self) -> "Figure":
+        from phenorisk.plots import plot_factor_weights
+
+        return plot_factor_weights(self.factors())
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a file that `phenorisk.load` reads. It holds no patient's row, id or scores."""
+        metadata, arrays = self._model.to_parts()
+        settings = {name: value.item() if isinstance(value, np.generic) else value for name, value in self.get_params().items()}
+        settings |= {"n_jobs": None} | ({} if isinstance(self.random_state, Integral) else {"random_state": None})
+        write_model(path, ModelFile("hifm", metadata | {"settings": settings, "study": self.study_}, arrays))
+
+    @classmethod
+    def _from_file(cls, stored: ModelFile) -> Self:
+        model = cls(**stored.metadata["settings"])
+        model._fitted, model.study_ = Fitted.from_parts(stored.metadata, stored.arrays), stored.metadata["study"]
+        return model
+
+    @property
+    def _model(self) -> Fitted:
+        check_is_fitted(self)
+        return self._fitted
+
+    @property
+    def outcomes_(self) -> tuple[str, ...]:
+        return self._model.layout.outcome_names
+
+    @property
+    def outcome_kinds_(self) -> dict[str, Kind]:
+        return {column.name: column.kind for column in self.outcome_schema_.columns}
+
+    @property
+    def populations_(self) -> tuple[str, ...]:
+        return self._model.layout.populations
+
+    @property
+    def schema_(self) -> Schema:
+        return self._model.layout.predictors
+
+    @property
+    def outcome_schema_(self) -> Schema:
+        return self._model.layout.outcomes
+
+    @property
+    def notes_(self) -> tuple[str, ...]:
+        """Each treatment that the training data needed."""
+        return self._model.notes
+
+    @property
+    def classes_(self) -> np.ndarray:
+        """After fitting a binary 1-D y: its labels for no event and for an event."""
+        if not self._model.classes:
+            raise AttributeError("Only a model of one binary outcome has classes_.")
+        return np.array(self._model.classes)
+
+    @property
+    def n_active_factors_(self) -> pd.Series:
+        return pd.Series(self._model.stage.active.sum(axis=1), pd.Index(self.populations_, name="population"))
+
+    @property
+    def similarity_(self) -> float:
+        """The learned correlation of the populations' loadings; 0 when they are not shared."""
+        return self._model.stage.similarity
+
+    @property
+    def converged_(self) -> bool:
+        return self._judge()[0]
+
+    @property
+    def verdict_(self) -> str:
+        return self._judge()[1]
+
+    def _judge(self) -> tuple[bool, str]:
+        if self._model.stage.draws:
+            return judge(self._model.diagnostics["r_hat"].to_numpy(), self._model.diagnostics["ess"].to_numpy())
+        if self._model.stage.settled:
+            return True, "The fit has converged."
+        return False, "The fit has not converged: the factors were still changing when it stopped."
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = tags.input_tags.string = True
+        tags.target_tags.required = tags.target_tags.multi_output = True
+        if hasattr(self, "_fitted") and not self._fitted.layout.binary.all():
+            tags.estimator_type, tags.regressor_tags = "regressor", RegressorTags()
+        else:
+            tags.estimator_type, tags.classifier_tags = "classifier", ClassifierTags(multi_class=False)
+        return tags
+
+
+_ENDS = ("", "_low", "_high")
+_NONE = np.array([], int)
+
+
+def _checked(level: float) -> float:
+    if not 0 < level < 1:
+        raise InputError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
+    return level
+
+
+def _classes(layout: inputs.Layout, y: Any) -> list[Any] | None:
+    """For a 1-D y, its own labels for no event and for an event (none if it is continuous). None for a table."""
+    if np.ndim(y) != 1:
+        return None
+    if not layout.binary[0]:
+        return []
+    labels, events = as_frame(y).iloc[:, 0], inputs.outcome_values(layout, y)[:, 0]
+    return [labels[events == value].iloc[:1].tolist()[0] for value in (0, 1)]

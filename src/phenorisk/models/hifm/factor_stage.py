@@ -1,0 +1,164 @@
+"""HIFM's factor stage, from either engine: fitting it, and reading new rows through it."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import Self
+
+import numpy as np
+from scipy.special import ndtr
+
+from phenorisk.models.hifm import sampling
+from phenorisk.models.hifm.gibbs import Sampler
+from phenorisk.models.hifm.variational import Approximation, fit_variational
+from phenorisk.models.latent import variational_rows
+from phenorisk.models.latent.cells import Block, Cells, from_tiles, make_block
+from phenorisk.models.latent.chains import Schedule, run_chains
+from phenorisk.models.latent.checkpoint import Checkpoint, fingerprint
+from phenorisk.numerics import packed
+from phenorisk.numerics.runtime import Mapper, RowBlocks, Runtime
+
+_SCORING_STEPS = 8
+_STEPS_PER_DRAW = 2
+"""Enough, because each draw starts from the scores under the posterior mean."""
+_PREDICTIVE_DRAWS = 200
+
+
+@dataclass(frozen=True)
+class FactorStage:
+    """Posterior means, and either the sampler's aligned draws or the variational covariances."""
+
+    loadings: np.ndarray
+    """(population, column, k + intercept); binary columns first."""
+    noise_variance: np.ndarray
+    weights: np.ndarray
+    active: np.ndarray
+    similarity: float
+    n_flags: int
+    laplace: bool = False
+    settled: bool = True
+    covariance: np.ndarray | None = None
+    """(population, column, packed triangle)"""
+    draws: dict[str, np.ndarray] = field(default_factory=dict)
+
+    @cached_property
+    def columns(self) -> list[variational_rows.Columns]:
+        return list(map(variational_rows.columns, self.loadings, self.noise_variance))
+
+    def sample(self, population: int) -> tuple[np.ndarray, np.ndarray]:
+        """Loadings and noise variances (draw, column, ...): always the same draws, for results that repeat."""
+        if self.covariance is None:
+            loadings, noise = (self.draws[name][:, :, population] for name in ("loadings", "noise_variance"))
+            total = noise.shape[0] * noise.shape[1]
+            chosen = np.unravel_index(np.linspace(0, total - 1, min(total, _PREDICTIVE_DRAWS), dtype=int), noise.shape[:2])
+            return loadings[chosen].astype(float), noise[chosen].astype(float)
+        variances, directions = np.linalg.eigh(packed.unpack(self.covariance[population]).astype(float))
+        root = directions * np.sqrt(np.maximum(variances, 0))[:, None, :] @ directions.mT
+        # RandomState's stream is frozen, so a saved model gives the same intervals under any later NumPy.
+        noise = np.random.RandomState(0).standard_normal((*root.shape[:2], _PREDICTIVE_DRAWS // 2))
+        errors = np.moveaxis(root @ noise, 2, 0)
+        loadings = self.loadings[population] + np.concatenate([errors, -errors])
+        return loadings, np.tile(self.noise_variance[population], (len(loadings), 1))
+
+    def read(self, cells: Cells, population: int, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's factor scores, and the expected value of the wanted columns, under the posterior mean."""
+        beliefs = self._beliefs(make_block(cells), population)
+        expected = self._expected(beliefs, self.columns[population], wanted)
+        return from_tiles(beliefs.first[:, :-1], len(cells.flags)), from_tiles(expected, len(cells.flags))
+
+    def predictive_draws(
+        self, cells: Cells, population: int, wanted: np.ndarray, sample: tuple[np.ndarray, np.ndarray]
+    ) -> np.ndarray:
+        """(draw, row, wanted column): the probability of a flag or the mean of a number, given the observed cells."""
+        block = make_block(cells)
+        start, results = self._beliefs(block, population), []
+        for columns in map(variational_rows.columns, *sample):
+            beliefs = variational_rows.infer(block, columns, _STEPS_PER_DRAW, start, self.laplace)
+            results.append(from_tiles(self._expected(beliefs, columns, wanted), len(cells.flags)))
+        return np.stack(results)
+
+    def _beliefs(self, block: Block, population: int) -> variational_rows.Beliefs:
+        return variational_rows.infer(block, self.columns[population], _SCORING_STEPS, laplace=self.laplace)
+
+    def _expected(
+        self, beliefs: variational_rows.Beliefs, columns: variational_rows.Columns, wanted: np.ndarray
+    ) -> np.ndarray:
+        mean, variance = variational_rows.linear_predictors(beliefs, columns, wanted)
+        return np.where((wanted < self.n_flags)[:, None], ndtr(mean / np.sqrt(1 + variance), dtype=float), mean)
+
+    def variance_explained(self) -> np.ndarray:
+        """(population, k): the mean over columns of the share of (latent) variance that a factor carries."""
+        squares = self.loadings[..., :-1] ** 2
+        return (squares / (squares.sum(axis=2) + self.noise_variance)[..., None]).mean(axis=1)
+
+    def tidied(self) -> Self:
+        """The same fit with the strongest factor first, and each factor's largest loading positive."""
+        k = self.weights.shape[1]
+        order = np.argsort(-self.variance_explained().sum(axis=0) - self.active.any(axis=0), kind="stable")
+        signs = np.where((self.loadings[..., order] ** 3).sum(axis=(0, 1)) < 0, -1, 1)
+        turn = (np.eye(k + 1)[:, np.append(order, k)] * np.append(signs, 1)).astype(np.float32)
+        changed = {"loadings": self.loadings @ turn, "weights": self.weights[:, order], "active": self.active[:, order]}
+        if self.covariance is not None:
+            changed["covariance"] = packed.pack(turn.T @ packed.unpack(self.covariance) @ turn)
+        for name, values in self.draws.items():
+            values[...] = values @ turn if name == "loadings" else values[..., order] if name == "weights" else values
+        return replace(self, **changed)  # type: ignore[arg-type]
+
+
+def approximate(
+    cells: Cells, populations: np.ndarray, k: int, share: bool, seed: int, mapper: Mapper, runtime: Runtime
+) -> FactorStage:
+    fit = fit_variational(cells, populations, k, share, seed, mapper, runtime)
+    return FactorStage(
+        loadings=fit.loadings,
+        noise_variance=fit.noise_variance,
+        weights=fit.weights,
+        active=fit.weights > 0,
+        similarity=float(fit.similarity),
+        n_flags=cells.flags.shape[1],
+        settled=fit.settled,
+        covariance=packed.pack(fit.covariance).astype(np.float32),
+    ).tidied()
+
+
+def sample_posterior(
+    cells: Cells,
+    populations: np.ndarray,
+    k: int,
+    sampler: Sampler,
+    schedule: Schedule,
+    seed: int | None,
+    mapper: Mapper,
+    runtime: Runtime,
+) -> FactorStage:
+    """With no seed, a resumed fit takes the one in its checkpoint."""
+    checkpoint = Checkpoint(runtime, fingerprint((k, sampler, schedule, seed), (*cells, populations)))
+    guess = fit_variational(cells, populations, k, sampler.share_loadings, seed or 0, mapper, runtime)
+    draws = run_chains(
+        partial(_start, cells, populations, guess, k, mapper),
+        partial(sampling.sweep, sampler),
+        sampling.observe,
+        schedule,
+        int(np.random.default_rng(seed).integers(2**63)),
+        checkpoint,
+        runtime,
+    )
+    if not all(np.isfinite(values).all() for values in draws.values()):
+        raise FloatingPointError("The sampler diverged. Look for extreme values in the continuous columns.")
+    active = sampling.align(draws, guess, np.bincount(populations))
+    means = {name: values.mean(axis=(0, 1), dtype=float) for name, values in draws.items()}
+    return FactorStage(
+        loadings=means["loadings"],
+        noise_variance=means["noise_variance"],
+        weights=means["weights"],
+        active=active,
+        similarity=float(means["similarity"]),
+        n_flags=cells.flags.shape[1],
+        laplace=sampler.laplace,
+        draws=draws,
+    ).tidied()
+
+
+def _start(
+    cells: Cells, populations: np.ndarray, guess: Approximation, k: int, mapper: Mapper, seed: int, chain: int
+) -> tuple[RowBlocks, sampling.Parameters]:
+    return sampling.start_chain(cells, populations, guess, k, np.random.default_rng([seed, chain]), mapper)

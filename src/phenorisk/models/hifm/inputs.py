@@ -1,0 +1,222 @@
+"""A user's tables as the arrays that HIFM's two stages read, and the names that go with them."""
+
+import warnings
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from phenorisk.errors import SMALL_COUNT, InputError, InputWarning
+from phenorisk.models.latent.cells import MISSING, Cells
+from phenorisk.tables import Encoded, Schema, as_frame, match_columns, to_labels
+
+ONE_POPULATION = "all"
+MAX_POPULATIONS = 200
+MAX_OUTCOMES = 100
+MAX_COLUMNS = 20_000
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Which encoded columns the factor stage models: flags, then numbers, with outcomes last in each.
+
+    As published, the outcomes are among them and a category is one flag for each level. Under an outcome layer the
+    outcomes stay out, and a category is a sequence of questions, "this level, or a more common one?", so that
+    no factor is spent on the fact that levels exclude each other.
+    """
+
+    predictors: Schema
+    outcomes: Schema
+    populations: tuple[str, ...]
+    joint: bool
+    sequences: list[list[int]]
+    """For each category, its flags from the rarest to the most common."""
+
+    @cached_property
+    def modelled_flags(self) -> np.ndarray:
+        """Positions among the predictors' flags. The last level of a sequence follows from the others."""
+        return np.setdiff1d(np.arange(len(self.predictors.flag_names)), [flags[-1] for flags in self.sequences])
+
+    @cached_property
+    def names(self) -> list[str]:
+        flags = [self.predictors.flag_names[j] for j in self.modelled_flags]
+        if self.joint:
+            return [*flags, *self.outcomes.flag_names, *self.predictors.number_names, *self.outcomes.number_names]
+        return [*flags, *self.predictors.number_names]
+
+    @cached_property
+    def outcome_names(self) -> tuple[str, ...]:
+        return tuple(column.name for column in self.outcomes.columns)
+
+    @cached_property
+    def binary(self) -> np.ndarray:
+        """Which outcomes are."""
+        return np.array([column.kind == "binary" for column in self.outcomes.columns])
+
+    @cached_property
+    def outcome_units(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each outcome's mean and scale, which undo its standardisation; 0 and 1 for a binary one."""
+        means, scales = np.array([(column.mean, column.scale) for column in self.outcomes.columns]).T
+        return np.where(self.binary, 0, means), np.where(self.binary, 1, scales)
+
+    @cached_property
+    def outcome_columns(self) -> np.ndarray:
+        return np.array([self.names.index(name) for name in self.outcome_names] if self.joint else [], int)
+
+    @cached_property
+    def predictor_columns(self) -> np.ndarray:
+        return np.setdiff1d(np.arange(len(self.names)), self.outcome_columns)
+
+    def cells(self, predictors: Cells, outcomes: np.ndarray | None = None) -> Cells:
+        """The factor stage's table. Outcomes that are not given are gaps."""
+        if self.joint:
+            known = np.full((len(predictors.flags), len(self.binary)), np.nan) if outcomes is None else outcomes
+            flags = np.nan_to_num(known[:, self.binary], nan=MISSING).astype(np.int8)
+            return Cells(np.hstack([predictors.flags, flags]), np.hstack([predictors.numbers, known[:, ~self.binary]]))
+        if not self.sequences:
+            return predictors
+        flags = predictors.flags.copy()
+        for sequence in self.sequences:
+            levels = flags[:, sequence]
+            flags[:, sequence] = np.where((levels == 1).cumsum(axis=1) > (levels == 1), MISSING, levels)
+        return Cells(flags[:, self.modelled_flags], predictors.numbers)
+
+
+@dataclass(frozen=True)
+class Training:
+    layout: Layout
+    predictors: Cells
+    outcomes: np.ndarray
+    """(row, outcome): 0 or 1, or standardised; NaN where unknown."""
+    populations: np.ndarray
+    patients: np.ndarray | None
+    """A code for each row's patient; None if no patient repeats."""
+    notes: tuple[str, ...]
+
+
+def read_training(
+    X: Any, Y: Any, column: str | None, population: Any, groups: Any, kinds: dict[str, Any] | None, joint: bool
+) -> Training:
+    frame, outcome_frame = as_frame(X), as_frame(Y, prefix="y")
+    _require_same_rows(X, Y, len(frame), len(outcome_frame), "Y")
+    labels = _population_labels(X, frame, column, population)
+    frame = frame if column is None else frame.drop(columns=column, errors="ignore")
+    if shared := [name for name in outcome_frame if name in frame]:
+        raise InputError(f"X holds the outcome {shared[0]!r}. Drop it from X: a model must not see its own answer.")
+    if unknown := set(kinds or ()) - {*frame, *outcome_frame, column}:
+        raise InputError(f"column_kinds names {sorted(unknown, key=str)}, which neither X nor Y has.")
+    _require_at_most(frame.shape[1], MAX_COLUMNS, "predictors")
+    _require_at_most(outcome_frame.shape[1], MAX_OUTCOMES, "outcomes")
+    names, codes = _learn_populations(labels, len(frame))
+    schema, outcome_schema = Schema.learn(frame, kinds=kinds), Schema.learn(outcome_frame, kinds=kinds, outcomes=True)
+    if not schema.columns or not outcome_schema.columns:
+        raise InputError("The model needs at least one outcome, and one predictor that is neither constant nor empty.")
+    _require_at_most(len(schema.flag_names) + len(schema.number_names), MAX_COLUMNS, "predictors and category levels")
+
+    encoded = schema.encode(frame)
+    layout = Layout(schema, outcome_schema, names, joint, [] if joint else _sequences(schema, encoded))
+    outcomes, patients = outcome_values(layout, outcome_frame), _patient_codes(X, groups, len(frame))
+    notes = [*schema.notes, *outcome_schema.notes, *_eventless_notes(layout, outcomes, codes)]
+    if joint and patients is not None:
+        notes.append("Patients repeat, but this model treats rows as independent, so its intervals are too narrow.")
+    return Training(layout, Cells(encoded.flags, encoded.numbers), outcomes, codes, patients, tuple(notes))
+
+
+def outcome_values(layout: Layout, Y: Any) -> np.ndarray:
+    encoded = layout.outcomes.encode(as_frame(Y, prefix="y"))
+    values = np.empty((len(encoded.flags), len(layout.binary)))
+    values[:, layout.binary] = np.where(encoded.flags == MISSING, np.nan, encoded.flags)
+    values[:, ~layout.binary] = encoded.numbers
+    return values
+
+
+def read_new(layout: Layout, X: Any, column: str | None, population: Any) -> tuple[Cells, np.ndarray, pd.Index]:
+    """Predictors, population codes and row labels. Columns that the model was not fitted on are never read."""
+    frame = as_frame(X)
+    if len(frame) == 0:
+        raise InputError("The table has no rows.")
+    labels = _population_labels(X, frame, column, population)
+    if labels is None and layout.populations != (ONE_POPULATION,):
+        raise InputError("The model was fitted with populations. Pass each row's as population=.")
+    codes = np.zeros(len(frame), int) if labels is None else pd.Index(layout.populations).get_indexer(labels)
+    if labels is not None and (codes < 0).any():
+        raise InputError(
+            f"The model does not know the population {labels[codes < 0].iloc[0]!r}. It was fitted on "
+            f"{', '.join(map(repr, layout.populations))}. Relabel those rows, or refit with that population."
+        )
+    encoded = layout.predictors.encode(frame)
+    for note in encoded.notes:
+        warnings.warn(note, InputWarning, stacklevel=4)
+    return Cells(encoded.flags, encoded.numbers), codes, frame.index
+
+
+def _require_at_most(count: int, limit: int, what: str) -> None:
+    if count > limit:
+        raise InputError(f"There are {count:,} {what}, and HIFM takes at most {limit:,}. Group them, or drop some.")
+
+
+def _require_same_rows(X: Any, other: Any, n_rows: int, other_rows: int, name: str) -> None:
+    if n_rows != other_rows:
+        raise InputError(f"X has {n_rows:,} rows and {name} has {other_rows:,}. They must match, row for row.")
+    labelled = all(isinstance(table, pd.DataFrame | pd.Series) for table in (X, other))
+    if labelled and not X.index.equals(other.index) and X.index.isin(other.index).all():
+        raise InputError(f"X and {name} have the same row labels in another order. Pass {name}.loc[X.index].")
+
+
+def _one_column(X: Any, values: Any, n_rows: int, name: str) -> pd.Series:
+    frame = as_frame(values)
+    _require_same_rows(X, values, n_rows, len(frame), name)
+    if frame.shape[1] != 1:
+        raise InputError(f"{name} must hold one label for each row.")
+    labels = to_labels(frame.iloc[:, 0])
+    if labels.isna().any():
+        raise InputError(f"{name} is missing in some rows. Give those rows a label, or leave them out.")
+    return labels
+
+
+def _population_labels(X: Any, frame: pd.DataFrame, column: str | None, population: Any) -> pd.Series | None:
+    if population is not None:
+        return _one_column(X, population, len(frame), "population")
+    if column is not None:
+        return _one_column(None, match_columns(frame, [column]), len(frame), f"The population column {column!r}")
+    return None
+
+
+def _learn_populations(labels: pd.Series | None, n_rows: int) -> tuple[tuple[str, ...], np.ndarray]:
+    if n_rows <= SMALL_COUNT:
+        raise InputError(f"The table has {SMALL_COUNT} rows or fewer, which is too few to fit.")
+    if labels is None:
+        return (ONE_POPULATION,), np.zeros(n_rows, int)
+    codes, names = pd.factorize(labels, sort=True)
+    _require_at_most(len(names), MAX_POPULATIONS, "populations")
+    if small := list(names[np.bincount(codes) <= SMALL_COUNT]):
+        raise InputError(
+            f"The population {small[0]!r} has {SMALL_COUNT} rows or fewer: too few to fit, and its parameters would "
+            "describe those patients. Merge it with another population."
+        )
+    return tuple(names), codes
+
+
+def _patient_codes(X: Any, groups: Any, n_rows: int) -> np.ndarray | None:
+    if groups is None:
+        return None
+    codes, ids = pd.factorize(_one_column(X, groups, n_rows, "groups"))
+    return codes if len(ids) < n_rows else None
+
+
+def _sequences(schema: Schema, encoded: Encoded) -> list[list[int]]:
+    categories = (j for j, column in enumerate(schema.columns) if column.kind == "categorical")
+    levels = (np.flatnonzero(schema.flag_sources == j) for j in categories)
+    return [flags[np.argsort((encoded.flags[:, flags] == 1).sum(axis=0), kind="stable")].tolist() for flags in levels]
+
+
+def _eventless_notes(layout: Layout, outcomes: np.ndarray, populations: np.ndarray) -> list[str]:
+    basis = "the prior alone" if layout.joint else "what the other populations show"
+    return [
+        f"The population {population!r} has no {outcome!r} events, so that risk rests on {basis}."
+        for code, population in enumerate(layout.populations)
+        for outcome, binary, values in zip(layout.outcome_names, layout.binary, outcomes.T, strict=True)
+        if binary and not (values[populations == code] == 1).any()
+    ]

@@ -1,0 +1,72 @@
+"""The data as the factor kernels read it: tiles of (column, row) that stay in cache through a whole step."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from phenorisk.numerics.runtime import Mapper, RowBlocks
+
+TILE = 128
+"""Rows in a tile. Every tile is padded to this, so a row meets the same arithmetic alone or in any batch."""
+
+BLOCK = 16 * TILE
+"""Rows in a block: the unit of work for a thread."""
+
+MISSING, PADDING = -1, -2
+
+
+class Cells(NamedTuple):
+    """A table: flags (rows, binary columns) as int8 with -1 for a gap, then numbers with NaN for a gap."""
+
+    flags: np.ndarray
+    numbers: np.ndarray
+
+    @property
+    def n_columns(self) -> int:
+        return self.flags.shape[1] + self.numbers.shape[1]
+
+    def take(self, rows: np.ndarray | slice) -> "Cells":
+        return Cells(self.flags[rows], self.numbers[rows])
+
+
+class Block(NamedTuple):
+    """flags and numbers as (tile, column, row); `real` (tile, row) is 1 for a patient and 0 for padding."""
+
+    flags: np.ndarray
+    numbers: np.ndarray
+    real: np.ndarray
+
+
+def to_tiles(rows: np.ndarray, fill: float) -> np.ndarray:
+    """(rows, columns) to (tile, column, row)."""
+    n_tiles = -(-len(rows) // TILE)
+    padded = np.full((n_tiles * TILE, rows.shape[1]), fill, rows.dtype)
+    padded[: len(rows)] = rows
+    return np.ascontiguousarray(padded.reshape(n_tiles, TILE, rows.shape[1]).transpose(0, 2, 1))
+
+
+def from_tiles(tiles: np.ndarray, n_rows: int) -> np.ndarray:
+    """The inverse of `to_tiles`."""
+    return tiles.transpose(0, 2, 1).reshape(len(tiles) * TILE, tiles.shape[1])[:n_rows]
+
+
+def make_block(cells: Cells) -> Block:
+    real = to_tiles(np.ones((len(cells.flags), 1), np.float32), 0)[:, 0]
+    return Block(to_tiles(cells.flags, PADDING), to_tiles(cells.numbers.astype(np.float32), np.nan), real)
+
+
+def block_rows(groups: np.ndarray) -> list[np.ndarray]:
+    """Row numbers of each block. A block holds rows of one group."""
+    members = (np.flatnonzero(groups == group) for group in np.unique(groups))
+    return [rows[start : start + BLOCK] for rows in members for start in range(0, len(rows), BLOCK)]
+
+
+def make_blocks(cells: Cells, groups: np.ndarray, start: Callable[[Block, int], Any], mapper: Mapper) -> RowBlocks:
+    """Cut a table into blocks, each with the state that `start(block, group)` gives it."""
+    parts = block_rows(groups)
+    blocks = [make_block(cells.take(rows)) for rows in parts]
+    owners = [int(groups[rows[0]]) for rows in parts]
+    # Handing a small table to threads costs more than it saves.
+    mapper = mapper if len(groups) > BLOCK else map
+    return RowBlocks(blocks, owners, list(mapper(start, blocks, owners)), mapper)

@@ -1,0 +1,218 @@
+"""The Gibbs step over rows: latent values, then factor scores, then the sums that the other updates need."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy import float32, uint64
+
+from phenorisk.models.latent.cells import MISSING, PADDING, TILE, Block
+from phenorisk.numerics import draws, packed
+from phenorisk.numerics.compiled import kernel
+
+_CLEAR_OF_THRESHOLD = float32(0.5)
+"""A latent mean this far on the observed side is overrelaxed. Nearer ones would mostly be refused."""
+
+
+class RowState(NamedTuple):
+    """latents (tile, column, row) and scores (tile, factor + constant, row); all zero in padding."""
+
+    latents: np.ndarray
+    scores: np.ndarray
+
+
+class RowParameters(NamedTuple):
+    """One population's parameters as the kernel wants them; see `row_parameters`."""
+
+    loadings: np.ndarray
+    noise_sd: np.ndarray
+    score_map: np.ndarray
+    latent_scale: np.ndarray
+    from_latents: np.ndarray
+    from_scores: np.ndarray
+    precision: np.ndarray
+    relaxation: float
+    laplace: bool
+
+
+class RowSums(NamedTuple):
+    """With G = [scores, 1] and latent values Z: G'G, G'Z, and the sum of squares of each column of Z."""
+
+    scatter: np.ndarray
+    cross: np.ndarray
+    squares: np.ndarray
+
+
+def _single(values: np.ndarray) -> np.ndarray:
+    # A spare factor's loadings can be 1e-40, and denormal arithmetic is a hundred times slower.
+    return np.ascontiguousarray(np.where(np.abs(values) < 1e-15, 0, values), float32)
+
+
+def row_parameters(
+    loadings: np.ndarray,
+    noise_variance: np.ndarray,
+    score_map: np.ndarray,
+    latent_scale: np.ndarray,
+    relaxation: float,
+    laplace: bool,
+) -> RowParameters:
+    """Prepare a row step. `loadings` is (column, factor + intercept).
+
+    `score_map` and `latent_scale` are what the last sweep's moves still owe the stored scores and latent values.
+    Gaussian scores share one covariance, so their whole update folds into two matrices:
+    new scores = from_latents @ latents + from_scores @ [old scores, 1, noise]. For Laplace scores the same
+    product gives the shift of each row's own Gaussian.
+    """
+    k = loadings.shape[1] - 1
+    weighted = loadings[:, :k].T / noise_variance
+    precision = weighted @ loadings[:, :k]
+    from_scores = np.zeros((k, 2 * k + 1))
+    if not laplace:
+        root = np.linalg.inv(np.linalg.cholesky(precision + np.eye(k))).T
+        weighted = (1 - relaxation) * root @ root.T @ weighted
+        from_scores = np.hstack([relaxation * score_map[:k], np.sqrt(1 - relaxation**2) * root])
+    from_scores[:, k] -= weighted @ loadings[:, k]
+    arrays = loadings @ score_map, np.sqrt(noise_variance), score_map, latent_scale, weighted, from_scores
+    return RowParameters(*map(_single, arrays), precision, float(relaxation), laplace)  # type: ignore[call-arg]
+
+
+def sample_rows(block: Block, state: RowState, parameters: RowParameters, key: uint64) -> tuple[RowState, RowSums]:
+    """The row step. It updates the state in place."""
+    return state, RowSums(*_sample_rows(block.flags, block.numbers, *state, *parameters, key))
+
+
+def start_rows(block: Block, scores: np.ndarray) -> RowState:
+    """A state around the given scores (tile, factor, row). Its first step must not be overrelaxed."""
+    latents = np.concatenate([np.zeros(block.flags.shape, float32), np.nan_to_num(block.numbers)], axis=1)
+    real = block.real[:, None]
+    return RowState(latents, np.concatenate([scores.astype(float32) * real, real], axis=1))
+
+
+@kernel
+def update_flag_latents(
+    flags: np.ndarray, means: np.ndarray, latents: np.ndarray, scale: np.ndarray, relaxation: float, stream: np.ndarray
+) -> None:
+    """z ~ N(mean, 1), truncated to the sign of its flag; untruncated in a gap.
+
+    Most cells lie far from their threshold, so an untruncated proposal comes first. With no relaxation, a refused
+    proposal is replaced by an exact draw. With it, the proposal is a Metropolis step and a refusal stays put, so
+    the cells that get an exact draw are chosen by their mean alone.
+    """
+    n_cells = flags.size
+    noise, redraw = np.empty((len(flags), TILE), float32), np.empty((len(flags), TILE), np.uint8)
+    draws.fill_normal(stream, noise.reshape(n_cells))
+    memory, spread = float32(relaxation), float32(np.sqrt(1 - relaxation**2))
+    fresh = relaxation == 0
+    for j in range(len(flags)):
+        for i in range(TILE):
+            flag, mean, old = flags[j, i], means[j, i], latents[j, i] * scale[j]
+            sign = float32(1) if flag > 0 else float32(-1)
+            proposal = mean + memory * (old - mean) + spread * noise[j, i]
+            accepted = (sign * proposal > 0) | (flag == MISSING)
+            latents[j, i] = proposal if accepted & (flag != PADDING) else old
+            redraw[j, i] = (flag >= 0) & ((not accepted) if fresh else sign * mean < _CLEAR_OF_THRESHOLD)
+
+    places, count = np.empty(n_cells + 1, np.uint32), uint64(0)
+    marks = redraw.reshape(n_cells)
+    for cell in range(n_cells):
+        places[count] = cell
+        count += uint64(marks[cell])
+    flat_flags, flat_means, flat_latents = flags.reshape(n_cells), means.reshape(-1), latents.reshape(-1)
+    signed = np.empty(np.int64(count), float32)
+    for i in range(len(signed)):
+        signed[i] = float32(2 * flat_flags[places[i]] - 1) * flat_means[places[i]]
+    signed = draws.positive_normal(stream, signed)
+    for i in range(len(signed)):
+        flat_latents[places[i]] = float32(2 * flat_flags[places[i]] - 1) * signed[i]
+
+
+@kernel
+def _update_gaps(
+    numbers: np.ndarray,
+    real: np.ndarray,
+    means: np.ndarray,
+    latents: np.ndarray,
+    noise_sd: np.ndarray,
+    relaxation: float,
+    stream: np.ndarray,
+) -> None:
+    """A missing number ~ N(mean, its column's noise variance)."""
+    noise = np.empty((len(numbers), TILE), float32)
+    draws.fill_normal(stream, noise.reshape(noise.size))
+    memory, spread = float32(relaxation), float32(np.sqrt(1 - relaxation**2))
+    for j in range(len(numbers)):
+        for i in range(TILE):
+            draw = means[j, i] + memory * (latents[j, i] - means[j, i]) + spread * noise_sd[j] * noise[j, i]
+            latents[j, i] = draw * real[i] if np.isnan(numbers[j, i]) else numbers[j, i]
+
+
+@kernel
+def _laplace_scores(
+    old: np.ndarray, shift: np.ndarray, shared: np.ndarray, noise: np.ndarray, relaxation: float, stream: np.ndarray
+) -> np.ndarray:
+    """Scores under f ~ N(0, v), v ~ Exponential(1): draw 1/v | f, an inverse Gaussian, then f | v, z."""
+    k = len(shift)
+    normal, bits = np.empty(k * TILE, float32), draws.random_bits(stream, k * TILE)
+    draws.fill_normal(stream, normal)
+    precision = np.empty((packed.at(k, 0), TILE))
+    for h in range(k):
+        for other in range(h + 1):
+            precision[packed.at(h, other)] = shared[h, other]
+        for i in range(TILE):
+            # The two roots of Michael, Schucany and Haas (1976), written for v so that f = 0 is harmless.
+            centre, quarter = abs(old[h, i]) / np.sqrt(2) + 1e-12, normal[h * TILE + i] ** 2 / 4
+            large = centre + quarter + np.sqrt(quarter * (quarter + 2 * centre))
+            keep = draws.uniform(bits[h * TILE + i]) * (large + centre) <= large
+            precision[packed.at(h, h), i] += 1 / large if keep else large / centre**2
+    scores = old[:k].astype(np.float64)
+    packed.gaussian_update(precision, shift.astype(np.float64), noise.astype(np.float64), scores, relaxation)
+    return scores.astype(float32)
+
+
+@kernel
+def _sample_rows(
+    flags: np.ndarray,
+    numbers: np.ndarray,
+    all_latents: np.ndarray,
+    all_scores: np.ndarray,
+    loadings: np.ndarray,
+    noise_sd: np.ndarray,
+    score_map: np.ndarray,
+    latent_scale: np.ndarray,
+    from_latents: np.ndarray,
+    from_scores: np.ndarray,
+    precision: np.ndarray,
+    relaxation: float,
+    laplace: bool,
+    key: uint64,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    n_flags, (p, width) = flags.shape[1], loadings.shape
+    k = width - 1
+    stream = draws.open_stream(key)
+    scatter, cross, squares = np.zeros((width, width)), np.zeros((width, p)), np.zeros(p)
+    means, stacked = np.empty((p, TILE), float32), np.empty((width + k, TILE), float32)
+    for tile in range(len(flags)):
+        latents, scores = all_latents[tile], all_scores[tile]
+        np.dot(loadings, scores, means)
+        update_flag_latents(flags[tile], means, latents, latent_scale, relaxation, stream)
+        _update_gaps(numbers[tile], scores[k], means[n_flags:], latents[n_flags:], noise_sd[n_flags:], relaxation, stream)
+
+        for h in range(width):
+            for i in range(TILE):
+                stacked[h, i] = scores[h, i]
+        draws.fill_normal(stream, stacked[width:].reshape(k * TILE))
+        new = np.dot(from_latents, latents)
+        packed.add_into(new, np.dot(from_scores, stacked))
+        if laplace:
+            new = _laplace_scores(np.dot(score_map, scores), new, precision, stacked[width:], relaxation, stream)
+        for h in range(k):
+            for i in range(TILE):
+                scores[h, i] = new[h, i] * stacked[k, i]
+
+        packed.add_into(scatter, np.dot(scores, scores.T))
+        packed.add_into(cross, np.dot(scores, latents.T))
+        for j in range(p):
+            total = float32(0)
+            for i in range(TILE):
+                total += latents[j, i] * latents[j, i]
+            squares[j] += total
+    return scatter, cross, squares

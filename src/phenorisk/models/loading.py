@@ -1,0 +1,20 @@
+"""Open a saved model of any kind."""
+
+import os
+
+from phenorisk.errors import InputError
+from phenorisk.models.hifm.estimator import HIFM
+from phenorisk.storage import read_model
+
+_KINDS = {"hifm": HIFM}
+
+
+def load(path: str | os.PathLike[str]) -> HIFM:
+    """The model that `save` wrote. No code in the file is run."""
+    stored = read_model(path)
+    if stored.kind not in _KINDS:
+        raise InputError(f"{path} holds a model of the kind {stored.kind!r}, which needs a newer phenorisk.")
+    try:
+        return _KINDS[stored.kind]._from_file(stored)
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise InputError(f"{path} is damaged ({error}). Restore it from a copy, or fit the model again.") from error

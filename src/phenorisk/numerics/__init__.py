@@ -1,0 +1,1 @@
+"""Compiled kernels, row blocks and the runtime."""

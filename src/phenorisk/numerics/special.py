@@ -1,0 +1,75 @@
+"""Branch-free float32 functions. A call into libm would stop a loop from being vectorised."""
+
+from collections.abc import Callable
+
+import numpy as np
+from numpy import float32, int32
+from numpy.polynomial import Chebyshev, Polynomial
+from scipy.special import erfcx
+
+from phenorisk.numerics.compiled import scalar
+
+_LOG_2 = float32(np.log(2))
+_LOG_ROOT_2PI = float32(np.log(2 * np.pi) / 2)
+_ROOT_HALF_BITS = float32(np.sqrt(0.5)).view(int32)
+_HALF, _ONE = float32(0.5), float32(1)
+
+
+def _interpolate(function: Callable[[np.ndarray], np.ndarray], degree: int, low: float, high: float) -> np.ndarray:
+    """Coefficients, highest power first, of a near-minimax polynomial."""
+    return Chebyshev.interpolate(function, degree, [low, high]).convert(kind=Polynomial).coef[::-1].astype(float32)
+
+
+def _tail_ratio(u: np.ndarray) -> np.ndarray:
+    """Phi(-x) / phi(x) / u at u = 1 / (1 + x / 4), which is smooth over all x >= 0."""
+    return np.sqrt(np.pi / 2) * erfcx((4 / u - 4) / np.sqrt(2)) / u
+
+
+_EXP2 = _interpolate(np.exp2, 5, -0.5, 0.5)
+_LOG1P = _interpolate(lambda x: np.log1p(x) / x, 8, np.sqrt(0.5) - 1, np.sqrt(2) - 1)
+_SINE = _interpolate(lambda square: np.pi * np.sinc(np.sqrt(square)), 4, 0, 0.25)
+_COSINE = _interpolate(lambda square: np.cos(np.pi * np.sqrt(square)), 4, 0, 0.25)
+_TAIL = _interpolate(lambda centred: _tail_ratio(centred + 0.5), 9, -0.5, 0.5)
+
+
+@scalar
+def _horner(coefficients: np.ndarray, x: float32) -> float32:
+    total = coefficients[0]
+    for i in range(1, len(coefficients)):
+        total = total * x + coefficients[i]
+    return total
+
+
+@scalar
+def exp(x: float32) -> float32:
+    """e^x for x < 88. It stops falling at about 1e-18, so that products of two never turn denormal."""
+    power = max(x / _LOG_2, float32(-60))
+    whole = np.rint(power)
+    return _horner(_EXP2, power - whole) * int32((int32(whole) + 127) << 23).view(float32)
+
+
+@scalar
+def log(x: float32) -> float32:
+    """Natural logarithm of a positive, normal number."""
+    bits = float32(x).view(int32)
+    exponent = int32(int32(bits - _ROOT_HALF_BITS) >> 23)
+    excess = int32(bits - (exponent << 23)).view(float32) - _ONE
+    return excess * _horner(_LOG1P, excess) + float32(exponent) * _LOG_2
+
+
+@scalar
+def sin_cos_pi(x: float32) -> tuple[float32, float32]:
+    """Sine and cosine of pi x, for |x| <= 1/2."""
+    return x * _horner(_SINE, x * x), _horner(_COSINE, x * x)
+
+
+@scalar
+def log_cdf_and_slope(x: float32) -> tuple[float32, float32]:
+    """log Phi(x) and its derivative phi(x) / Phi(x), in both tails."""
+    u = _ONE / (_ONE + float32(0.25) * abs(x))
+    ratio = u * _horner(_TAIL, u - _HALF)
+    log_density = -_HALF * x * x - _LOG_ROOT_2PI
+    density = exp(log_density)
+    # Below zero the density cancels, so nothing underflows.
+    top, bottom = (_ONE, ratio) if x < 0 else (density, _ONE - density * ratio)
+    return log(bottom) + (log_density if x < 0 else float32(0)), top / bottom
