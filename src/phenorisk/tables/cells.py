@@ -49,6 +49,11 @@ def label_of(cell: Any) -> str | None:
     return str(cell)
 
 
+def level_key(label: str) -> str:
+    """What the spellings of one category share: "White", "WHITE" and "white." are the same level."""
+    return unicodedata.normalize("NFKC", label).casefold().rstrip(".")
+
+
 def split_bound(label: str) -> tuple[str, str]:
     """(">", "89") for ">89", and ("", "89") for "89"."""
     bound = _BOUND.match(label)

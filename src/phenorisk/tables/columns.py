@@ -8,7 +8,15 @@ import numpy as np
 import pandas as pd
 
 from phenorisk.errors import SMALL_COUNT, InputError
-from phenorisk.tables.cells import FLAG_WORDS, label_of, labels_to_numbers, number_of, require_finite, split_bound
+from phenorisk.tables.cells import (
+    FLAG_WORDS,
+    label_of,
+    labels_to_numbers,
+    level_key,
+    number_of,
+    require_finite,
+    split_bound,
+)
 from phenorisk.tables.frames import quoted
 from phenorisk.tables.kinds import Tally, guess_from_tally
 
@@ -46,11 +54,11 @@ class Column:
 
     @cached_property
     def _is_yes_no(self) -> bool:
-        return self.kind == "binary" and [FLAG_WORDS.get(level.casefold()) for level in self.levels] == [0, 1]
+        return self.kind == "binary" and [FLAG_WORDS.get(level_key(level)) for level in self.levels] == [0, 1]
 
     @cached_property
     def _positions(self) -> dict[str, int]:
-        return FLAG_WORDS if self._is_yes_no else {level.casefold(): j for j, level in enumerate(self.levels)}
+        return FLAG_WORDS if self._is_yes_no else {level_key(level): j for j, level in enumerate(self.levels)}
 
     def encode_labels(self, labels: list[str | None]) -> tuple[np.ndarray, str | None]:
         """Each label's number (NaN if missing) or level (-1 if missing), and a note if any needed treatment."""
@@ -71,7 +79,7 @@ class Column:
         return np.array([fallback if position is None else position for position in found]), note
 
     def _position(self, label: str) -> int | None:
-        position = self._positions.get(label.casefold())
+        position = self._positions.get(level_key(label))
         if position is None and self.kind == "binary" and not split_bound(label)[0]:
             number = number_of(label)
             return self.level_numbers.index(number) if number in self.level_numbers else None
@@ -179,7 +187,7 @@ def _learn_continuous(column: Tally) -> Learned:
 def _learn_binary(column: Tally) -> Learned:
     name = column.name
     if column.flags:
-        absent, present = (next(x for x in column.labels if FLAG_WORDS[x.casefold()] == flag) for flag in (0, 1))
+        absent, present = (next(x for x in column.labels if FLAG_WORDS[level_key(x)] == flag) for flag in (0, 1))
         return Column(name, "binary", (absent, present)), None
     if set(column.labels) == {"1", "2"}:
         return Column(name, "binary", ("1", "2")), f"{name}: a 1/2 flag, read with 2 as present and 1 as absent."
@@ -212,7 +220,7 @@ def _too_thin(name: str) -> Learned:
 
 def _storable_levels(column: Tally) -> tuple[str, ...]:
     counted = zip(column.labels, column.counts, strict=True)
-    common = [label for label, count in counted if count > SMALL_COUNT and label.casefold() != OTHER]
+    common = [label for label, count in counted if count > SMALL_COUNT and level_key(label) != OTHER]
     return (*_in_order(column, common), *([OTHER] if len(common) < len(column.labels) else []))
 
 
@@ -223,6 +231,6 @@ def _in_order(column: Tally, labels: list[str]) -> list[str]:
 
     def key(label: str) -> tuple[int, float, str]:
         number = number_of(label)
-        return rank.get(label, 0), np.inf if number is None else number, label.casefold()
+        return rank.get(label, 0), np.inf if number is None else number, level_key(label)
 
     return sorted(labels, key=key)

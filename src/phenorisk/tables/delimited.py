@@ -21,6 +21,7 @@ from phenorisk.tables.limits import LIMITS, require_within
 from phenorisk.tables.marks import settle_decimal_marks
 
 _SEPARATORS = ",\t;|"
+_QUOTED_CELL = re.compile(rf'(?<![^{_SEPARATORS} \n])(?:"[^"]*(?:"|\Z))+')
 
 
 def read_delimited(path: Path) -> pd.DataFrame:
@@ -47,7 +48,8 @@ def _lines(file: TextIO, path: Path) -> Iterator[str]:
 
 def _regularity(lines: list[str], separator: str) -> tuple[int, int]:
     """How many lines the separator splits into the same number of fields, and that number."""
-    counts = Counter(re.sub(r'"[^"]*"', "", line).count(separator) for line in lines)
+    records = _QUOTED_CELL.sub("", "".join(lines)).split("\n")
+    counts = Counter(record.count(separator) for record in records)
     return max(((n_lines, n_separators) for n_separators, n_lines in counts.items() if n_separators), default=(0, 0))
 
 

@@ -93,9 +93,10 @@ def _read_excel(path: Path) -> pd.DataFrame:
         visible = [
             sheet.name for sheet in workbook.sheets_metadata if sheet.visible == calamine.SheetVisibleEnum.Visible
         ]
-        sheet = _data_sheet([workbook.get_sheet_by_name(name) for name in visible or workbook.sheet_names], path)
+        sheets = [workbook.get_sheet_by_name(name, load_merged_cells=False) for name in visible or workbook.sheet_names]
     except calamine.CalamineError as error:
         raise _unreadable(path, error) from error
+    sheet = _data_sheet(sheets, path)
     require_shape_within(path, sheet.height, sheet.width)
     rows = enumerate(sheet.to_python(skip_empty_area=False), start=1)
     return settle_decimal_marks(frame_from_rows(rows, path), path)

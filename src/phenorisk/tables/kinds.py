@@ -18,6 +18,7 @@ from phenorisk.tables.cells import (
     holds_numbers,
     label_of,
     labels_to_numbers,
+    level_key,
     number_of,
     require_finite,
     split_bound,
@@ -74,7 +75,7 @@ class Tally:
         """The answers given, if every value is a yes/no word or 0/1; else the empty set."""
         if len(self.values) > len(FLAG_WORDS):
             return set()
-        words = {label.casefold() for label in self.labels}
+        words = {level_key(label) for label in self.labels}
         if words - FLAG_WORDS.keys() or (words & {"t", "f"} and words & {"y", "n"}):  # N/F may be non-fatal/fatal
             return set()
         return {FLAG_WORDS[word] for word in words}
@@ -106,7 +107,7 @@ def tally(series: pd.Series) -> Tally:
     spelling: dict[str, str] = {}
     merged: Counter[str] = Counter()
     for label in sorted(rows, key=lambda label: (-rows[label], label)):  # the commonest spelling names the level
-        merged[spelling.setdefault(label.casefold(), label)] += rows[label]
+        merged[spelling.setdefault(level_key(label), label)] += rows[label]
     return Tally(name, list(merged), np.array(list(merged.values()), dtype=np.int64), series.dtype)
 
 
