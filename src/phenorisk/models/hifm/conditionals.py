@@ -22,7 +22,7 @@ def conditional_prior(
     """Mean and precision (k + intercept, column) of one population's standard loadings, given the others'."""
     n_populations, width, p = standard.shape
     pull, variance = given_others(similarity, n_populations)
-    mean, precision = np.zeros((width, p)), np.full((width, p), prior.intercept_precision)
+    mean, precision = np.zeros((width, p)), np.full((width, p), prior.intercept_precision, np.float64)
     for h in range(width - 1):
         for j in range(p):
             precision[h, j] = local_precision[h, j] / variance
