@@ -12,6 +12,7 @@ from scipy.special import xlogy
 from phenorisk.errors import SMALL_COUNT
 from phenorisk.tables import Encoded, Schema
 
+_NEAR_PERFECT = "It predicts the outcome almost perfectly on its own."
 _NEARLY = 0.95
 _CHANCE = 1e-7  # small enough that thousands of columns of noise raise no flag
 _MIN_LOG_LIKELIHOOD_GAIN = 7.0
@@ -45,36 +46,40 @@ def find_leaks(predictors: Encoded, schema: Schema, outcomes: pd.DataFrame) -> l
 
 
 def _value_reasons(flags: np.ndarray, numbers: np.ndarray, schema: Schema, y: np.ndarray) -> Iterator[tuple[str, str]]:
+    """Yield (source column, reason)."""
     binary = bool(np.isin(y, (0, 1)).all())
     target = y if binary else stats.rankdata(y)
-    rarer = y == (y.mean() <= 0.5)
-    consequence = "has the outcome" if y.mean() <= 0.5 else "is free of the outcome"
-    near_perfect = "It predicts the outcome almost perfectly on its own."
     for values, source, name in zip(flags.T, schema.flag_sources, schema.flag_names, strict=True):
         column, seen = schema.columns[source], values >= 0
-        if _is_near_perfect(values[seen].astype(float), target[seen], binary):
-            yield column.name, near_perfect
-        for value, state in ((1, f"{name} is set"), (0, f"{name} is not set"), (-1, "it is missing")):
-            if binary and _implies(values == value, rarer):
-                yield column.name, f"Nearly every row where {state} {consequence}."
-        if binary and not seen.all():
-            yield from ((column.name, reason) for reason in _gap_reasons(seen, rarer, consequence))
+        ranks = values[seen] * (seen.sum() / 2)  # a flag's midranks, less a constant
+        if _is_near_perfect(ranks, target[seen], binary):
+            yield column.name, _NEAR_PERFECT
+        elif binary:
+            states = {"it is missing": ~seen, "it is recorded": seen}
+            if column.kind == "binary":
+                states |= {f"it is {level}": values == value for value, level in enumerate(column.levels)}
+            else:
+                states[name] = values == 1
+            yield from ((column.name, reason) for reason in _state_reasons(states, y))
     for values, source in zip(numbers.T, schema.number_sources, strict=True):
         column, seen = schema.columns[source], ~np.isnan(values)
         if _is_near_perfect(stats.rankdata(values[seen]), target[seen], binary):
-            yield column.name, near_perfect
+            yield column.name, _NEAR_PERFECT
         elif _is_group_average(values[seen] * column.scale + column.mean, y[seen], binary):
             yield column.name, f"Its values match the outcome's {'rate' if binary else 'mean'} within groups of rows."
-        if binary and not seen.all():
-            yield from ((column.name, reason) for reason in _gap_reasons(seen, rarer, consequence))
+        elif binary:
+            states = {"it is missing": ~seen, "it is recorded": seen}
+            yield from ((column.name, reason) for reason in _state_reasons(states, y))
 
 
-def _gap_reasons(seen: np.ndarray, rarer: np.ndarray, consequence: str) -> Iterator[str]:
-    for rows, state in ((seen, "recorded"), (~seen, "missing")):
-        if _implies(rows, rarer):
-            yield f"Nearly every row where it is {state} {consequence}."
+def _state_reasons(states: dict[str, np.ndarray], y: np.ndarray) -> Iterator[str]:
+    """The first set of rows, if any, that nearly implies the rarer class or nearly coincides with it."""
+    is_rare = y.mean() <= 0.5
+    for state, rows in states.items():
+        if _implies(rows, y == is_rare):
+            yield f"Nearly every row where {state} {'has' if is_rare else 'is free of'} the outcome."
             return
-    if _is_near_perfect(seen.astype(float), rarer.astype(float), binary=True):
+    if _is_near_perfect(states["it is missing"] * (len(y) / 2), y, binary=True):
         yield "Whether it is missing predicts the outcome almost perfectly."
 
 
@@ -86,7 +91,7 @@ def _implies(rows: np.ndarray, rarer: np.ndarray) -> bool:
 
 
 def _is_near_perfect(ranks: np.ndarray, target: np.ndarray, binary: bool) -> bool:
-    """AUROC, or Spearman's correlation for a continuous outcome, of 0.95 either way. A flag serves as its own ranks."""
+    """AUROC, or Spearman's correlation for a continuous outcome, of 0.95 either way."""
     if len(ranks) <= SMALL_COUNT or np.ptp(ranks) == 0 or np.ptp(target) == 0:
         return False
     if not binary:
@@ -95,7 +100,7 @@ def _is_near_perfect(ranks: np.ndarray, target: np.ndarray, binary: bool) -> boo
     if min(target.sum(), len(target) - target.sum()) <= SMALL_COUNT:
         return False
     gap = abs(ranks[target == 1].mean() - ranks[target == 0].mean())
-    return bool(0.5 + gap / (1 if ranks.max() == 1 else len(ranks)) >= _NEARLY)
+    return bool(0.5 + gap / len(ranks) >= _NEARLY)
 
 
 def _is_group_average(values: np.ndarray, y: np.ndarray, binary: bool) -> bool:
@@ -111,10 +116,11 @@ def _is_group_average(values: np.ndarray, y: np.ndarray, binary: bool) -> bool:
         fitted = fitted.clip(1e-9, 1 - 1e-9)
         return float(2 * sizes @ (xlogy(means, means / fitted) + xlogy(1 - means, (1 - means) / (1 - fitted))))
 
-    # Taken as they stand, or as percentages, the values fit to within sampling error and beat the overall average.
+    # As they stand, or as percentages, the values fit to within sampling error and leave little of the groups' spread.
     baseline = deviance(np.full(len(levels), y.mean()))
     misfit = min(deviance(levels), deviance(levels / 100))
-    if baseline - misfit > 2 * _MIN_LOG_LIKELIHOOD_GAIN and stats.chi2.sf(misfit, len(levels)) > 0.01:
+    beats_average = baseline - misfit > 2 * _MIN_LOG_LIKELIHOOD_GAIN and misfit < baseline / 3
+    if beats_average and stats.chi2.sf(misfit, len(levels)) > 0.01:
         return True
     # On any other scale, a straight line must fit far better than sampling error would let an honest predictor.
     line = np.polynomial.Polynomial.fit(levels, means, 1, w=np.sqrt(sizes))(levels)

@@ -132,7 +132,7 @@ def _fill_gaps(x: np.ndarray, x_new: np.ndarray) -> tuple[np.ndarray, np.ndarray
 
 
 def _boosting(x: np.ndarray, y: np.ndarray, binary: bool, folds: _Folds, x_new: np.ndarray, seed: int) -> np.ndarray:
-    """The size and number of trees with the least cross-validated loss."""
+    """The number of trees with the least cross-validated loss, and larger trees while they lower it."""
     # Binning needs a value in each column of each fold, so gaps become a value below all others.
     below = np.nanmin(x, axis=0) - 1
     x, x_new = (np.where(np.isnan(part), below, part) for part in (x, x_new))
@@ -146,6 +146,8 @@ def _boosting(x: np.ndarray, y: np.ndarray, binary: bool, folds: _Folds, x_new: 
             path = model.fit(x[fitting], y[fitting], X_val=x[held], y_val=y[held]).validation_score_
             total += len(held) * np.pad(path, (0, len(total) - len(path)), mode="edge")
         scores[n_leaves, int(total[1:].argmax()) + 1] = total[1:].max()
+        if total[1:].max() < max(scores.values()):
+            break
     n_leaves, n_trees = max(scores, key=scores.__getitem__)
     model = booster(max_leaf_nodes=n_leaves, max_iter=n_trees, early_stopping=False, **shared)
     return _predict(model.fit(x, y), x_new, binary)

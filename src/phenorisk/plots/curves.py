@@ -15,7 +15,7 @@ from matplotlib.ticker import MaxNLocator
 from phenorisk.plots.style import FONT_SIZE, GREY, add_legend, panels, series_style
 
 _DASHES = ("-", "--", ":", "-.")
-_GUIDE = {"color": GREY, "linewidth": 0.7, "zorder": 0}
+_GUIDE: dict = {"color": GREY, "linewidth": 0.7, "zorder": 0}
 
 
 def plot_roc(table: pd.DataFrame) -> Figure:

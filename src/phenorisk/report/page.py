@@ -99,7 +99,7 @@ def _outcome_section(outcome: str, content: ReportContent, published: Published)
                 "figures": {name: _svg(plot(curves)) for name, plot in _CURVES.items() if len(curves)},
             }
         )
-    section = {"name": outcome, "groups": groups, "coefficients": None}
+    section: dict[str, Any] = {"name": outcome, "groups": groups, "coefficients": None}
     table = content.coefficients
     if len(table) and len(table := table[table["outcome"] == outcome]):
         shown = top_coefficients(table)

@@ -88,7 +88,6 @@ def _to_hide(counts: pd.DataFrame, already: set[str]) -> set[str]:
     parts = counts.drop(index=OVERALL)
     for partner in parts.sum(axis=1).sort_values(kind="stable").index:
         covered = parts[parts.index.isin(hidden)]
-        # A group with no rows in some split would be no cover there, which the test of the sums catches.
         if len(covered) == 1 or _is_small(covered.sum()).any():
             hidden.add(partner)
     return hidden
@@ -157,7 +156,7 @@ def _safe_edges(bins: dict[str, pd.DataFrame], thinnest_first: list[str]) -> dic
     shared, names = np.array([], dtype=int), list(counts)
     while names:
         strata = [counts[name] for name in names]
-        shared = _merge_safely(np.stack([*strata, overall - sum(strata)], axis=1))
+        shared = _merge_safely(np.stack([*strata, overall - sum(strata), overall], axis=1))
         if len(shared) >= _MIN_POINTS:
             break
         names.pop(0)
@@ -170,7 +169,12 @@ def _merge_safely(counts: np.ndarray, keep: np.ndarray | None = None) -> np.ndar
 
     def allowed(stop: int) -> np.ndarray:
         merged = running[stop] - running[:stop]
-        is_safe = ((merged[..., :2] == 0) | (merged[..., 2:] > SMALL_COUNT)).all(axis=(1, 2))
+        # A class may be absent only at its own end of the curve. Elsewhere, edges would be drawn around lucky runs.
+        is_past_events = running[:stop, :, 0] == running[-1, :, 0]
+        is_before_non_events = running[stop, :, 1] == 0
+        has_enough = merged[..., 2:] > SMALL_COUNT
+        is_filled = (has_enough[..., 0] | is_past_events) & (has_enough[..., 1] | is_before_non_events)
+        is_safe = (is_filled | ~merged.any(axis=2)).all(axis=1)
         return is_safe if keep is None else is_safe & (np.arange(stop) >= keep[keep < stop].max(initial=0))
 
     return even_edges(counts[..., 0].sum(1), counts[..., 1].sum(1), allowed)

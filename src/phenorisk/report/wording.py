@@ -64,7 +64,7 @@ def headline(published: Published, models: tuple[str, ...]) -> str:
         elif (rows["better"] == "model").groupby(rows["rival"]).any().all():
             verdict = "beat each rival on at least one measure"
         else:
-            verdict = "did about as well as its best rival"
+            verdict = "was not clearly better or worse than its best rival"
         verdicts.setdefault(verdict, []).append(str(outcome))
     clauses = [
         f"{what} for {_listed(names) if len(names) < 4 else f'{len(names)} outcomes'}"
@@ -80,13 +80,11 @@ def answers(published: Published, model: str) -> list[Answer]:
         rows = {(row.population, row.metric): row for row in table.itertuples()}
         main = "auroc" if (OVERALL, "auroc") in rows else "r2"
         sentences = _overall_sentences(rows, main, model)
-        by_population = [
-            f"{row.status or number(row.estimate, main)} in {population}"
-            for (population, metric), row in rows.items()
-            if metric == main and population != OVERALL
-        ]
-        if by_population and not rows[OVERALL, main].status:
-            sentences.append(f"By population, {METRIC_NAMES[main]} is {_listed(by_population)}.")
+        parts = [row for (population, metric), row in rows.items() if metric == main and population != OVERALL]
+        if shown := [f"{number(row.estimate, main)} in {row.population}" for row in parts if not row.status]:
+            sentences.append(f"By population, {METRIC_NAMES[main]} is {_listed(shown)}.")
+        if not rows[OVERALL, main].status and (unshown := [row.population for row in parts if row.status]):
+            sentences.append(f"Small numbers leave no separate result for {_listed(unshown)}.")
         differences = published.differences[published.differences["outcome"] == outcome]
         found.append(Answer(str(outcome), sentences, _rival_wins(differences)))
     return found
@@ -119,9 +117,7 @@ def _calibration_sentences(level: Any, slope: Any) -> list[str]:
     sentences = []
     if not level.status:
         verdict = "too low" if level.low > 1 else "too high" if level.high < 1 else "not clearly too high or too low"
-        sentences.append(
-            f"Its risks are {verdict}: {100 * level.estimate:,.0f} events occurred for each 100 predicted."
-        )
+        sentences.append(f"Its risks are {verdict}: events came to {level.estimate:,.0%} of the number predicted.")
     if slope.low > 1 or slope.high < 1:
         spread = "too close together" if slope.low > 1 else "too extreme"
         sentences.append(f"They are {spread} (calibration slope {number(slope.estimate, slope.metric)}).")
