@@ -37,6 +37,7 @@ def answers(text, table=TABLE):
         ("code is not null", "YYYYN"),
         ("frail and not age < 90", "YNNNN"),
         ("frail = true", "YNYN?"),
+        ("frail is true", "YNYNN"),
         ("größe > 1 or code = '42'", "?Y???"),
         ("größe = 'tall'", "?????"),
         ("code = 'x''; drop table y; --'", "NNNN?"),

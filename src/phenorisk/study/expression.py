@@ -18,7 +18,7 @@ from phenorisk.tables import match_columns, to_labels, to_numbers
 
 MAX_LENGTH = 10_000
 
-_CLASSES = {"BETWEEN", "COLUMN_REF", "COMPARISON", "CONJUNCTION", "CONSTANT", "FUNCTION", "OPERATOR"}
+_CLASSES = {"BETWEEN", "CAST", "COLUMN_REF", "COMPARISON", "CONJUNCTION", "CONSTANT", "FUNCTION", "OPERATOR", "TYPE"}
 _FUNCTIONS = {"+", "-", "*", "/", "abs", "~~", "!~~", "~~*", "!~~*"}  # the last four are the forms of LIKE
 _CONNECTIVES = {"CONJUNCTION_AND", "CONJUNCTION_OR", "OPERATOR_NOT"}
 _NULL_TESTS = {"OPERATOR_IS_NULL", "OPERATOR_IS_NOT_NULL"}

@@ -195,7 +195,7 @@ def render_study(study: Study) -> str:
         groups=_value(study.audit.groups),
         left_out=_lines(study.left_out, {}),
         test_share=study.split.test_share,
-        model=_lines(study.model.model_dump(exclude_none=True), _EXAMPLE_SETTINGS),
+        model=_lines(study.model.chosen(), _EXAMPLE_SETTINGS),
     )
 
 

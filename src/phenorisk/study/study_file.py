@@ -3,6 +3,7 @@
 import os
 import re
 import tomllib
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -51,17 +52,20 @@ class Split(_Section):
 
 
 class ModelSettings(_Section):
-    """Arguments of HIFM. One that is left out keeps the model's own default."""
+    """Arguments of HIFM. The model has the defaults and the limits."""
 
     inference: Literal["variational", "gibbs"] | None = None
     share_loadings: bool | None = None
     direct_effects: bool | None = None
-    n_components: int | None = Field(default=None, ge=1)
+    n_components: int | None = None
     factor_scores: Literal["gaussian", "laplace"] | None = None
-    n_chains: int | None = Field(default=None, ge=1)
-    n_warmup: int | None = Field(default=None, ge=0)
-    n_draws: int | None = Field(default=None, ge=1)
-    n_jobs: int | None = Field(default=None, ge=1)
+    n_chains: int | None = None
+    n_warmup: int | None = None
+    n_draws: int | None = None
+    n_jobs: int | None = None
+
+    def chosen(self) -> dict[str, Any]:
+        return self.model_dump(exclude_none=True)
 
 
 class Study(_Section):
@@ -80,13 +84,14 @@ class Study(_Section):
     def conflicts(self) -> list[str]:
         """A message for each column that has two roles. Any column may also be audited."""
         roles: dict[str | None, list[str]] = {}
-        for role, names in {
+        listed: dict[str, Iterable[str | None]] = {
             "the patient id": [self.data.id],
             "an outcome": list(self.outcomes),
             "the population column": [self.populations.column],
             "a predictor": list(self.predictors),
             "left out": list(self.left_out),
-        }.items():
+        }
+        for role, names in listed.items():
             for name in names:
                 roles.setdefault(name, []).append(role)
         return [
@@ -131,8 +136,10 @@ def validate_study(content: dict[str, Any], path: Path) -> Study:
 
 def _explain(mistake: Any) -> str:
     if mistake["type"] == "extra_forbidden":
-        section = Study if len(mistake["loc"]) == 1 else Study.model_fields[mistake["loc"][0]].annotation
-        return f"unknown key; the keys here are {', '.join(getattr(section, 'model_fields', ()))}"
+        section: Any = Study
+        for name in mistake["loc"][:-1]:
+            section = section.model_fields[name].annotation
+        return f"unknown key; the keys here are {', '.join(section.model_fields)}"
     if mistake["type"] == "missing":
         return "missing; add it"
     if mistake["type"] == "value_error":

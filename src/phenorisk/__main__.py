@@ -1,0 +1,5 @@
+"""`python -m phenorisk` is the `phenorisk` command."""
+
+from phenorisk.cli import main
+
+main()
