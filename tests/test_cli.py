@@ -142,6 +142,10 @@ ERRORS = {
         set_cells(OUTCOME, 0, slice(30, None)),
         f"Too little data to fit the outcome '{OUTCOME}'",
     ),
+    "outcome with several classes": (
+        lambda table: table.update({OUTCOME: table["procedure"]}),
+        "several classes.*Make a 0/1 column",
+    ),
     "outcome coded 1/2": (recode(OUTCOME, {0: 1, 1: 2}), f"'{OUTCOME}' holds '1' and '2'.*Recode"),
     "population of three rows": (set_cells("site", "annex", slice(2)), "population 'annex'.*Merge"),
     "population missing": (set_cells("site", None, slice(2)), "'site' is missing in 10 or fewer rows.*Fill"),
@@ -155,6 +159,7 @@ TREATMENTS = {
     "id not declared": (set_cells("copd", 0, 0), "patient_id: looks like an id, and its values repeat"),
     "bound in a number column": (set_cells("age", ">89", slice(40)), "age: .*'>89'.*read as the bound"),
     "predictor coded 1/2": (recode("copd", {0: 1, 1: 2}), "copd: .*2 as present"),
+    "stray code in the outcome": (set_cells(OUTCOME, 9, 0), f"{OUTCOME}: modelled as a continuous outcome"),
     "gaps in the outcome": (set_cells(OUTCOME, None, slice(9)), f"{OUTCOME}: .*unknown, not zero"),
     "few events to hold out": (set_cells(OUTCOME, 0, slice(180, None)), "Too little data to evaluate"),
     "leak": (lambda table: table.insert(1, "icu_stay", table[OUTCOME]), "Possible leak: 'icu_stay'"),

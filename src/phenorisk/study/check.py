@@ -14,10 +14,11 @@ from phenorisk.study.columns import find_columns
 from phenorisk.study.findings import Findings, count_rows
 from phenorisk.study.populations import ALL, OTHER, TARGET, parse_target, populations_by_column, populations_by_target
 from phenorisk.study.study_file import Study, locate_data, read_study
-from phenorisk.tables import Encoded, Schema, guess_kind, read_table, to_labels, to_numbers
+from phenorisk.tables import Encoded, Kind, Schema, guess_kind, read_table, to_labels, to_numbers
 
 MIN_TRAINING_PATIENTS = 30
 _MOST_NAMES = 10
+_FEW_VALUES = 5
 
 
 @dataclass(frozen=True)
@@ -143,18 +144,34 @@ def _read_outcomes(table: pd.DataFrame, study: Study, findings: Findings) -> pd.
     outcomes = pd.DataFrame(index=table.index)
     for name in filter(table.__contains__, study.outcomes):
         with findings.collecting():
-            schema = Schema.learn(table[[name]], kinds=study.outcomes, outcomes=True)
-            findings.warnings += schema.notes
-            if study.outcomes[name] == "binary":
-                flags = schema.encode(table[[name]]).flags[:, 0]
-                outcomes[name] = np.where(flags < 0, np.nan, flags)
-            else:
-                outcomes[name] = to_numbers(table[name])
-                if outcomes[name].dropna().isin((0, 1)).all():
-                    findings.errors.append(f'The outcome {name!r} holds only 0 and 1. Declare it "binary".')
+            read = _read_binary if study.outcomes[name] == "binary" else _read_continuous
+            outcomes[name] = read(table[name], findings)
             if outcomes[name].isna().any():
                 findings.warnings.append(f"{name}: where this outcome is missing, it is unknown, not zero.")
     return outcomes
+
+
+def _read_binary(cells: pd.Series, findings: Findings) -> np.ndarray:
+    # Left undeclared, an outcome with several classes gets the error that says how to recode it.
+    kinds: dict[str, Kind] = {} if guess_kind(cells) == "categorical" else {cells.name: "binary"}
+    schema = Schema.learn(cells.to_frame(), kinds=kinds, outcomes=True)
+    findings.warnings += schema.notes
+    flags = schema.encode(cells.to_frame()).flags[:, 0]
+    return np.where(flags < 0, np.nan, flags)
+
+
+def _read_continuous(cells: pd.Series, findings: Findings) -> np.ndarray:
+    findings.warnings += Schema.learn(cells.to_frame(), kinds={cells.name: "continuous"}, outcomes=True).notes
+    numbers = to_numbers(cells)
+    values = set(numbers[~np.isnan(numbers)].tolist())
+    if values == {0, 1}:
+        findings.errors.append(f'The outcome {cells.name!r} holds only 0 and 1. Declare it "binary".')
+    elif len(values) <= _FEW_VALUES:
+        findings.warnings.append(
+            f"{cells.name}: modelled as a continuous outcome, though it has only {len(values)} values. If it is an "
+            'event with a code such as 9 for unknown, empty those cells and declare it "binary".'
+        )
+    return numbers
 
 
 def _usable_predictors(table: pd.DataFrame, study: Study, findings: Findings) -> list[str]:
