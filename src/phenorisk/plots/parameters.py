@@ -55,7 +55,7 @@ def plot_loadings(table: pd.DataFrame, *, n_factors: int = 10, top: int = 20) ->
     turn = ranked.groupby("factor").cumcount().to_numpy()
     chosen = ranked.iloc[np.sort(turn.argsort(kind="stable")[:top])]
     columns = chosen["column"].iloc[pd.Index(factors).get_indexer(chosen["factor"]).argsort(kind="stable")]
-    figure, drawn = panels(shown, ["population"], (_WIDTH, 1.3 + 0.3 * len(columns)))
+    figure, drawn = panels(shown, ["population"], (_WIDTH, 1.3 + 0.33 * len(columns)))
     for axes, part in drawn:
         grid = part.pivot(index="column", columns="factor", values="estimate").reindex(index=columns, columns=factors)
         limit = ranked["size"].max() or 1.0

@@ -164,16 +164,13 @@ def _safe_edges(bins: dict[str, pd.DataFrame], thinnest_first: list[str]) -> dic
 
 
 def _merge_safely(counts: np.ndarray, keep: np.ndarray | None = None) -> np.ndarray:
-    """Edges, `keep` among them, that leave each class of `counts` (bin, stratum, count) empty or not small."""
+    """Edges, `keep` among them, that give each stratum of `counts` (bin, stratum, count) enough of each class."""
     running = np.pad(counts.cumsum(0), ((1, 0), (0, 0), (0, 0)))
 
     def allowed(stop: int) -> np.ndarray:
         merged = running[stop] - running[:stop]
-        # A class may be absent only at its own end of the curve. Elsewhere, edges would be drawn around lucky runs.
-        is_past_events = running[:stop, :, 0] == running[-1, :, 0]
-        is_before_non_events = running[stop, :, 1] == 0
-        has_enough = merged[..., 2:] > SMALL_COUNT
-        is_filled = (has_enough[..., 0] | is_past_events) & (has_enough[..., 1] | is_before_non_events)
+        # A bin that lacked a class would mark where that class ends, which is one patient's risk.
+        is_filled = ((merged[..., 2:] > SMALL_COUNT) | (running[-1, :, :2] == 0)).all(axis=2)
         is_safe = (is_filled | ~merged.any(axis=2)).all(axis=1)
         return is_safe if keep is None else is_safe & (np.arange(stop) >= keep[keep < stop].max(initial=0))
 

@@ -20,6 +20,7 @@ METRIC_NAMES = {
     "rmse": "RMSE",
     "r2": "R²",
 }
+_MAX_LISTED = 3
 _DECIMALS = {"auroc": 3, "r2": 3, "calibration_slope": 2, "calibration_intercept": 2, "observed_expected": 2}
 
 
@@ -66,10 +67,7 @@ def headline(published: Published, models: tuple[str, ...]) -> str:
         else:
             verdict = "was not clearly better or worse than its best rival"
         verdicts.setdefault(verdict, []).append(str(outcome))
-    clauses = [
-        f"{what} for {_listed(names) if len(names) < 4 else f'{len(names)} outcomes'}"
-        for what, names in verdicts.items()
-    ]
+    clauses = [f"{what} for {_named_or_counted(names, 'outcomes')}" for what, names in verdicts.items()]
     return f"On patients it had not seen, {models[0]} {'; it '.join(clauses)}."
 
 
@@ -80,11 +78,9 @@ def answers(published: Published, model: str) -> list[Answer]:
         rows = {(row.population, row.metric): row for row in table.itertuples()}
         main = "auroc" if (OVERALL, "auroc") in rows else "r2"
         sentences = _overall_sentences(rows, main, model)
-        parts = [row for (population, metric), row in rows.items() if metric == main and population != OVERALL]
-        if shown := [f"{number(row.estimate, main)} in {row.population}" for row in parts if not row.status]:
-            sentences.append(f"By population, {METRIC_NAMES[main]} is {_listed(shown)}.")
-        if not rows[OVERALL, main].status and (unshown := [row.population for row in parts if row.status]):
-            sentences.append(f"Small numbers leave no separate result for {_listed(unshown)}.")
+        if not rows[OVERALL, main].status:
+            parts = [row for (population, metric), row in rows.items() if metric == main and population != OVERALL]
+            sentences += _population_sentences(parts, main)
         differences = published.differences[published.differences["outcome"] == outcome]
         found.append(Answer(str(outcome), sentences, _rival_wins(differences)))
     return found
@@ -113,6 +109,18 @@ def _overall_sentences(rows: dict[tuple[str, str], Any], main: str, model: str) 
     ]
 
 
+def _population_sentences(parts: list[Any], main: str) -> list[str]:
+    sentences = []
+    shown = sorted((row for row in parts if not row.status), key=lambda row: row.estimate)
+    values = [f"{number(row.estimate, main)} in “{row.population}”" for row in shown]
+    if values:
+        spread = f"is {_listed(values)}" if len(values) <= _MAX_LISTED else f"runs from {values[0]} to {values[-1]}"
+        sentences.append(f"By population, {METRIC_NAMES[main]} {spread}.")
+    if unshown := [f"“{row.population}”" for row in parts if row.status]:
+        sentences.append(f"Small numbers leave no separate result for {_named_or_counted(unshown, 'populations')}.")
+    return sentences
+
+
 def _calibration_sentences(level: Any, slope: Any) -> list[str]:
     sentences = []
     if not level.status:
@@ -127,13 +135,20 @@ def _calibration_sentences(level: Any, slope: Any) -> list[str]:
 def _rival_wins(differences: pd.DataFrame) -> list[str]:
     sentences = []
     for rival, wins in differences[differences["better"] == "rival"].groupby("rival", sort=False):
-        places = [
-            f"{'overall' if population == OVERALL else f'in {population}'} "
-            f"({', '.join(METRIC_NAMES[metric] for metric in rows['metric'])})"
+        places = {
+            population: ", ".join(METRIC_NAMES[metric] for metric in rows["metric"])
             for population, rows in wins.groupby("population", sort=False)
-        ]
-        sentences.append(f"{rival} does better {_listed(places)}.")
+        }
+        where = [f"overall ({places.pop(OVERALL)})"] if OVERALL in places else []
+        if places:
+            named = [f"“{population}” ({metrics})" for population, metrics in places.items()]
+            where.append(f"in {_named_or_counted(named, 'populations')}")
+        sentences.append(f"{rival} does better {' and '.join(where)}.")
     return sentences
+
+
+def _named_or_counted(items: list[str], plural: str) -> str:
+    return _listed(items) if len(items) <= _MAX_LISTED else f"{len(items)} {plural}"
 
 
 def _listed(items: list[str]) -> str:
