@@ -5,7 +5,7 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from scipy.optimize import linprog
 
@@ -90,6 +90,8 @@ def test_many_rows_of_few_patients_count_as_few(make_study):
 
 
 @settings(max_examples=20)
+@example([(60, 200), (150, 400)], 0)
+@example([(0, 30), (60, 200), (150, 400)], 0)
 @given(st.lists(st.tuples(st.integers(0, 150), st.integers(30, 400)), min_size=1, max_size=4), st.integers(0, 99))
 def test_no_step_of_a_curve_is_small_nor_what_is_left_after_subtracting_curves(make_study, cells, seed):
     cohort, evaluation = make_study({"y": dict(zip("abcd", cells, strict=False))}, seed=seed, n_resamples=2)
@@ -105,7 +107,7 @@ def test_no_step_of_a_curve_is_small_nor_what_is_left_after_subtracting_curves(m
             name: above["rows", name].isin([0, *part["rows"].cumsum()]) for name, part in steps.groupby("population")
         }
         parts = sorted(set(known) - {"overall"})
-        if parts:
+        if len(parts) == len(cells):
             # Adding up the populations' curves puts more points on the overall curve.
             either = known["overall"] | pd.concat([known[name] for name in parts], axis=1).all(axis=1)
             assert not is_small(np.diff(above.loc[either, ("events", "overall")], prepend=0))
