@@ -69,7 +69,8 @@ class Column:
         if None not in found:
             return np.array(found), None
         fallback = self._positions.get(OTHER, -1)
-        if fallback < 0 and self.kind == "binary":
+        # Two words, such as Female and Male, are a category that may have more. A stray value in a flag is a mistake.
+        if fallback < 0 and self.kind == "binary" and self._is_miscoded(labels):
             raise InputError(
                 f"Column {self.name!r} holds {labels[found.index(None)]!r}, but the model knows it as binary, with the "
                 f"values {self.levels[0]!r} and {self.levels[1]!r}. Use one of those, or leave the cell empty."
@@ -77,6 +78,11 @@ class Column:
         treatment = "treated as missing" if fallback < 0 else f"counted as {OTHER}"
         note = f"{self.name}: new or rare categories are {treatment}."
         return np.array([fallback if position is None else position for position in found]), note
+
+    def _is_miscoded(self, labels: list[str | None]) -> bool:
+        strangers = [label for label in labels if label is not None and self._position(label) is None]
+        numeric = not np.isnan(self.level_numbers[0])
+        return numeric or any(number_of(label) is not None for label in strangers)
 
     def _position(self, label: str) -> int | None:
         position = self._positions.get(level_key(label))

@@ -2,6 +2,8 @@
 
 import os
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, Literal, Self
 
@@ -14,15 +16,19 @@ from sklearn.utils.validation import check_is_fitted
 
 from phenorisk.errors import InputError
 from phenorisk.models.hifm import factor_stage, inputs, results
+from phenorisk.models.hifm.bridge import Bridge
 from phenorisk.models.hifm.fitted import Fitted
 from phenorisk.models.hifm.gibbs import Sampler
+from phenorisk.models.hifm.layer.fitting import Cohort, fit_layer
+from phenorisk.models.hifm.layer.layer import OutcomeLayer
+from phenorisk.models.hifm.layer.terms import learn_terms
 from phenorisk.models.hifm.prior import default_components
 from phenorisk.models.latent.cells import Cells, block_rows
 from phenorisk.models.latent.chains import Schedule
 from phenorisk.models.latent.diagnostics import judge
 from phenorisk.numerics.runtime import Mapper, Runtime, threads
 from phenorisk.storage import ModelFile, write_model
-from phenorisk.tables import Kind, Schema, as_frame
+from phenorisk.tables import Kind, Schema
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -76,32 +82,47 @@ class HIFM(BaseEstimator):
         self.n_jobs = n_jobs
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any, *, population: Any = None, groups: Any = None, runtime: Runtime | None = None) -> Self:
+    def fit(
+        self, X: Any, y: Any, *, population: Any = None, groups: Any = None, runtime: Runtime | None = None
+    ) -> Self:
         """Fit to predictors X and one or more outcomes y. NaN is a gap in either.
 
         `population` gives each row's population where X has no such column. `groups` gives patient ids.
         """
         self._check_settings()
-        data = inputs.read_training(X, y, self.population, population, groups, self.column_kinds, True)
+        data = inputs.read_training(
+            X, y, self.population, population, groups, self.column_kinds, not self.direct_effects
+        )
         seed = self.random_state
         if seed is not None and not isinstance(seed, Integral):
             seed = int(np.random.default_rng(seed).integers(2**63))
         with threads(self.n_jobs) as mapper:
-            stage = self._fit_factors(data, seed, mapper, runtime or Runtime())  # type: ignore[arg-type]
-        self._fitted = Fitted(data.layout, stage, data.notes, _classes(data.layout, y))
+            stage, layer = self._fit_stages(data, seed, mapper, runtime or Runtime())  # type: ignore[arg-type]
+        self._fitted = Fitted(data.layout, stage, layer, data.notes, inputs.class_labels(data.layout, y))
         self.study_: dict[str, Any] = {}
         return self
 
-    def _fit_factors(
+    def _fit_stages(
         self, data: inputs.Training, seed: int | None, mapper: Mapper, runtime: Runtime
+    ) -> tuple[factor_stage.FactorStage, OutcomeLayer | None]:
+        layout, cells, populations = data.layout, data.predictors, data.populations
+        if layout.joint:
+            return self._fit_factors(layout.cells(cells, data.outcomes), populations, seed, mapper, runtime), None
+        terms = learn_terms(cells, layout.sources, layout.predictors.flag_names)
+        stage = self._fit_factors(layout.cells(terms.clip(cells)), populations, seed, mapper, runtime)
+        terms = replace(terms, n_scores=stage.weights.shape[1])
+        cohort = Cohort(cells, layout.sources, populations, data.outcomes, layout.binary, data.patients)
+        return stage, fit_layer(terms, Bridge(stage, layout.sequences, terms), cohort, seed or 0, mapper, runtime)
+
+    def _fit_factors(
+        self, cells: Cells, populations: np.ndarray, seed: int | None, mapper: Mapper, runtime: Runtime
     ) -> factor_stage.FactorStage:
-        cells = data.layout.cells(data.predictors, data.outcomes)
         k = min(self.n_components or default_components(cells.n_columns), max(1, cells.n_columns - 1))
         if self.inference == "variational":
-            return factor_stage.approximate(cells, data.populations, k, self.share_loadings, seed or 0, mapper, runtime)
+            return factor_stage.approximate(cells, populations, k, self.share_loadings, seed or 0, mapper, runtime)
         sampler = Sampler(share_loadings=self.share_loadings, laplace=self.factor_scores == "laplace")
         schedule = Schedule(n_chains=self.n_chains, n_warmup=self.n_warmup, n_draws=self.n_draws)
-        return factor_stage.sample_posterior(cells, data.populations, k, sampler, schedule, seed, mapper, runtime)
+        return factor_stage.sample_posterior(cells, populations, k, sampler, schedule, seed, mapper, runtime)
 
     def _check_settings(self) -> None:
         choices = {"inference": ("variational", "gibbs"), "factor_scores": ("gaussian", "laplace")}
@@ -148,23 +169,32 @@ class HIFM(BaseEstimator):
 
     def transform(self, X: Any, *, population: Any = None) -> pd.DataFrame:
         """Each row's expected factor scores, from its predictors alone."""
-        layout, stage = self._model.layout, self._model.stage
-        scores, index = self._map_rows(X, population, lambda rows, code: stage.read(layout.cells(rows), code, _NONE)[0])
-        return pd.DataFrame(scores.astype(float), index, results.factor_names(stage))
+        scores, index = self._map_rows(X, population, self._model.scores)
+        return pd.DataFrame(scores.astype(float), index, results.factor_names(self._model.stage))
+
+    def explain(self, X: Any, *, population: Any = None, n_reasons: int = 5) -> pd.DataFrame:
+        """Each row's main reasons: contributions that sum to its log-odds, or to a continuous outcome's mean.
+
+        "(baseline)" is the population's reference patient, with its mean of each number and its most common value of
+        each flag and category. `filled` marks a predictor whose value was missing.
+        """
+        layout, layers = self._model.layout, self._model.layers
+        if not layers:
+            raise InputError("Only a model with direct_effects=True has reasons.")
+        if not (isinstance(n_reasons, Integral) and n_reasons >= 1):
+            raise InputError(f"n_reasons must be a whole number of at least 1, not {n_reasons!r}.")
+        count = min(n_reasons, len(layout.predictors.columns))
+        table, index = self._map_rows(
+            X, population, lambda rows, code: results.reasons(layout, layers[code], rows, count)
+        )
+        return results.reasons_table(layout, table, index)
 
     def _predict(self, X: Any, population: Any, level: float | None) -> tuple[np.ndarray, pd.Index]:
-        """(row, outcome, estimate and, given a level, the ends of its interval)"""
-        layout, stage = self._model.layout, self._model.stage
+        return self._map_rows(X, population, partial(self._model.predict, level=level))
 
-        def from_factors(rows: Cells, code: int) -> np.ndarray:
-            draws = stage.predictive_draws(layout.cells(rows), code, layout.outcome_columns, stage.sample(code))
-            return np.moveaxis(results.summarise(draws, level or 0.5), 0, 2)
-
-        summary, index = self._map_rows(X, population, from_factors)
-        centre, scale = layout.outcome_units
-        return summary * scale[:, None] + centre[:, None], index
-
-    def _map_rows(self, X: Any, population: Any, read: Callable[[Cells, int], np.ndarray]) -> tuple[np.ndarray, pd.Index]:
+    def _map_rows(
+        self, X: Any, population: Any, read: Callable[[Cells, int], np.ndarray]
+    ) -> tuple[np.ndarray, pd.Index]:
         cells, codes, index = inputs.read_new(self._model.layout, X, self.population, population)
         parts = block_rows(codes)
         with threads(self.n_jobs if len(parts) > 1 else 1) as mapper:
@@ -176,6 +206,10 @@ class HIFM(BaseEstimator):
 
         `latent=True` gives the paper's coefficients, per unit of a binary column's latent value.
         """
+        if self._model.layers:
+            if latent:
+                raise InputError("Only a model with direct_effects=False has latent coefficients.")
+            return results.layer_coefficients(self._model.layout, self._model.layers, _checked(level))
         return results.implied_coefficients(self._model.layout, self._model.stage, _checked(level), latent)
 
     def covariance(self, population: str | None = None) -> pd.DataFrame:
@@ -202,7 +236,10 @@ class HIFM(BaseEstimator):
         layout, stage = self._model.layout, self._model.stage
         if not stage.draws:
             raise InputError('Only a fit with inference="gibbs" has draws.')
-        draws = stage.draws | {"loadings": stage.draws["loadings"][..., :-1], "intercept": stage.draws["loadings"][..., -1]}
+        draws = stage.draws | {
+            "loadings": stage.draws["loadings"][..., :-1],
+            "intercept": stage.draws["loadings"][..., -1],
+        }
         return {name: values.copy() for name, values in draws.items()} | results.invariant_draws(layout, stage)
 
     def summary(self) -> str:
@@ -234,7 +271,9 @@ class HIFM(BaseEstimator):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a file that `phenorisk.load` reads. It holds no patient's row, id or scores."""
         metadata, arrays = self._model.to_parts()
-        settings = {name: value.item() if isinstance(value, np.generic) else value for name, value in self.get_params().items()}
+        settings = {
+            name: value.item() if isinstance(value, np.generic) else value for name, value in self.get_params().items()
+        }
         settings |= {"n_jobs": None} | ({} if isinstance(self.random_state, Integral) else {"random_state": None})
         write_model(path, ModelFile("hifm", metadata | {"settings": settings, "study": self.study_}, arrays))
 
@@ -299,6 +338,8 @@ class HIFM(BaseEstimator):
         return self._judge()[1]
 
     def _judge(self) -> tuple[bool, str]:
+        if self._model.layer is not None and not self._model.layer.settled:
+            return False, "The fit has not converged: the outcome layer was still changing when it stopped."
         if self._model.stage.draws:
             return judge(self._model.diagnostics["r_hat"].to_numpy(), self._model.diagnostics["ess"].to_numpy())
         if self._model.stage.settled:
@@ -317,20 +358,9 @@ class HIFM(BaseEstimator):
 
 
 _ENDS = ("", "_low", "_high")
-_NONE = np.array([], int)
 
 
 def _checked(level: float) -> float:
     if not 0 < level < 1:
         raise InputError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
     return level
-
-
-def _classes(layout: inputs.Layout, y: Any) -> list[Any] | None:
-    """For a 1-D y, its own labels for no event and for an event (none if it is continuous). None for a table."""
-    if np.ndim(y) != 1:
-        return None
-    if not layout.binary[0]:
-        return []
-    labels, events = as_frame(y).iloc[:, 0], inputs.outcome_values(layout, y)[:, 0]
-    return [labels[events == value].iloc[:1].tolist()[0] for value in (0, 1)]

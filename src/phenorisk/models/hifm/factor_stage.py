@@ -49,7 +49,9 @@ class FactorStage:
         if self.covariance is None:
             loadings, noise = (self.draws[name][:, :, population] for name in ("loadings", "noise_variance"))
             total = noise.shape[0] * noise.shape[1]
-            chosen = np.unravel_index(np.linspace(0, total - 1, min(total, _PREDICTIVE_DRAWS), dtype=int), noise.shape[:2])
+            chosen = np.unravel_index(
+                np.linspace(0, total - 1, min(total, _PREDICTIVE_DRAWS), dtype=int), noise.shape[:2]
+            )
             return loadings[chosen].astype(float), noise[chosen].astype(float)
         variances, directions = np.linalg.eigh(packed.unpack(self.covariance[population]).astype(float))
         root = directions * np.sqrt(np.maximum(variances, 0))[:, None, :] @ directions.mT
@@ -59,21 +61,20 @@ class FactorStage:
         loadings = self.loadings[population] + np.concatenate([errors, -errors])
         return loadings, np.tile(self.noise_variance[population], (len(loadings), 1))
 
-    def read(self, cells: Cells, population: int, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's factor scores, and the expected value of the wanted columns, under the posterior mean."""
+    def read(self, cells: Cells, population: int, wanted: np.ndarray) -> tuple[np.ndarray, ...]:
+        """Under the posterior mean: each row's factor scores, and the wanted columns' means and (latent) variances."""
         beliefs = self._beliefs(make_block(cells), population)
-        expected = self._expected(beliefs, self.columns[population], wanted)
-        return from_tiles(beliefs.first[:, :-1], len(cells.flags)), from_tiles(expected, len(cells.flags))
+        mean, variance = self._expected(beliefs, self.columns[population], wanted)
+        variance += self.noise_variance[population, wanted, None]
+        return tuple(from_tiles(values, len(cells.flags)) for values in (beliefs.first[:, :-1], mean, variance))
 
-    def predictive_draws(
-        self, cells: Cells, population: int, wanted: np.ndarray, sample: tuple[np.ndarray, np.ndarray]
-    ) -> np.ndarray:
+    def predictive_draws(self, cells: Cells, population: int, wanted: np.ndarray) -> np.ndarray:
         """(draw, row, wanted column): the probability of a flag or the mean of a number, given the observed cells."""
         block = make_block(cells)
         start, results = self._beliefs(block, population), []
-        for columns in map(variational_rows.columns, *sample):
+        for columns in map(variational_rows.columns, *self.sample(population)):
             beliefs = variational_rows.infer(block, columns, _STEPS_PER_DRAW, start, self.laplace)
-            results.append(from_tiles(self._expected(beliefs, columns, wanted), len(cells.flags)))
+            results.append(from_tiles(self._expected(beliefs, columns, wanted)[0], len(cells.flags)))
         return np.stack(results)
 
     def _beliefs(self, block: Block, population: int) -> variational_rows.Beliefs:
@@ -81,9 +82,11 @@ class FactorStage:
 
     def _expected(
         self, beliefs: variational_rows.Beliefs, columns: variational_rows.Columns, wanted: np.ndarray
-    ) -> np.ndarray:
+    ) -> tuple[np.ndarray, np.ndarray]:
         mean, variance = variational_rows.linear_predictors(beliefs, columns, wanted)
-        return np.where((wanted < self.n_flags)[:, None], ndtr(mean / np.sqrt(1 + variance), dtype=float), mean)
+        return np.where(
+            (wanted < self.n_flags)[:, None], ndtr(mean / np.sqrt(1 + variance), dtype=float), mean
+        ), variance
 
     def variance_explained(self) -> np.ndarray:
         """(population, k): the mean over columns of the share of (latent) variance that a factor carries."""

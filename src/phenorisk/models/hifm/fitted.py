@@ -7,10 +7,17 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from scipy.special import expit
 
 from phenorisk.models.hifm import results
+from phenorisk.models.hifm.bridge import Bridge
 from phenorisk.models.hifm.factor_stage import FactorStage
 from phenorisk.models.hifm.inputs import Layout
+from phenorisk.models.hifm.layer.effects import Effects
+from phenorisk.models.hifm.layer.layer import OutcomeLayer, PopulationLayer
+from phenorisk.models.hifm.layer.terms import Terms
+from phenorisk.models.hifm.sequences import Sequences
+from phenorisk.models.latent.cells import Cells
 from phenorisk.tables import Schema
 
 
@@ -18,6 +25,7 @@ from phenorisk.tables import Schema
 class Fitted:
     layout: Layout
     stage: FactorStage
+    layer: OutcomeLayer | None
     notes: tuple[str, ...]
     classes: list[Any] | None
     """A 1-D y's labels for no event and for an event; empty if it is continuous, and None for a table."""
@@ -25,6 +33,34 @@ class Fitted:
     @cached_property
     def diagnostics(self) -> pd.DataFrame:
         return results.diagnostics(self.layout, self.stage)
+
+    @cached_property
+    def layers(self) -> list[PopulationLayer]:
+        """The outcome layer in each population; none for the joint model."""
+        if self.layer is None:
+            return []
+        bridge = Bridge(self.stage, self.layout.sequences, self.layer.terms)
+        return [
+            PopulationLayer(self.layer, code, self.layout.sources, bridge)
+            for code in range(len(self.layout.populations))
+        ]
+
+    def scores(self, cells: Cells, population: int) -> np.ndarray:
+        if self.layers:
+            return self.layers[population].read(cells).scores
+        return self.stage.read(self.layout.cells(cells), population, np.zeros(0, int))[0]
+
+    def predict(self, cells: Cells, population: int, level: float | None) -> np.ndarray:
+        """(row, outcome, 3): a risk or mean, and the ends of its interval, which are meaningless without a level."""
+        layout = self.layout
+        if self.layers:
+            linear = results.normal_summary(*self.layers[population].predict(cells, level is not None), level or 0)
+            summary = np.where(layout.binary, expit(linear), linear)
+        else:
+            draws = self.stage.predictive_draws(layout.cells(cells), population, layout.outcome_columns)
+            summary = results.summarise(draws, level or 0)
+        centre, scale = layout.outcome_units
+        return np.moveaxis(summary * scale + centre, 0, 2)
 
     def to_parts(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         """What goes into JSON, and the named arrays."""
@@ -34,27 +70,43 @@ class Fitted:
             "outcomes": layout.outcomes.to_dict(),
             "populations": list(layout.populations),
             "joint": layout.joint,
-            "sequences": layout.sequences,
+            "sequences": layout.sequences.levels,
             "notes": list(self.notes),
             "classes": self.classes,
         }
         arrays = _arrays("factors", self.stage) | {f"draws.{name}": draws for name, draws in self.stage.draws.items()}
+        if self.layer is not None:
+            arrays |= (
+                _arrays("layer", self.layer)
+                | _arrays("terms", self.layer.terms)
+                | _arrays("effects", self.layer.effects)
+            )
         return metadata, arrays
 
     @classmethod
     def from_parts(cls, metadata: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Self:
         schemas = Schema.from_dict(metadata["predictors"]), Schema.from_dict(metadata["outcomes"])
-        layout = Layout(*schemas, tuple(metadata["populations"]), metadata["joint"], metadata["sequences"])
+        sequences = Sequences(len(schemas[0].flag_names), metadata["sequences"])
+        layout = Layout(*schemas, tuple(metadata["populations"]), metadata["joint"], sequences)
         stage = FactorStage(**_fields("factors", arrays), draws=_fields("draws", arrays))
         # Kernels do not check bounds, so a file whose parts disagree must stop here.
         if not stage.loadings.shape[:2] == stage.noise_variance.shape == (len(layout.populations), len(layout.names)):
             raise ValueError("its loadings do not match its columns")
-        return cls(layout, stage, tuple(metadata["notes"]), metadata["classes"])
+        layer = None
+        if not layout.joint:
+            layer = OutcomeLayer(
+                Terms(**_fields("terms", arrays)), Effects(**_fields("effects", arrays)), **_fields("layer", arrays)
+            )
+        return cls(layout, stage, layer, tuple(metadata["notes"]), metadata["classes"])
 
 
 def _arrays(prefix: str, part: Any) -> dict[str, np.ndarray]:
     values = {field.name: getattr(part, field.name) for field in fields(part)}
-    return {f"{prefix}.{name}": np.asarray(value) for name, value in values.items() if not isinstance(value, dict | None)}
+    return {
+        f"{prefix}.{name}": np.asarray(value)
+        for name, value in values.items()
+        if isinstance(value, np.ndarray | np.generic | float | int)
+    }
 
 
 def _fields(prefix: str, arrays: Mapping[str, np.ndarray]) -> dict[str, Any]:

@@ -50,7 +50,9 @@ class Sampler:
         """Update everything once. `keys` has one key for each block, and a last one for the parameters."""
         inputs = [
             row_parameters(state.loadings(population).T, *rest, self.relaxation, self.laplace)  # type: ignore[call-arg]
-            for population, rest in enumerate(zip(state.noise_variance, state.score_map, state.latent_scale, strict=True))
+            for population, rest in enumerate(
+                zip(state.noise_variance, state.score_map, state.latent_scale, strict=True)
+            )
         ]
         sums = rows.run(sample_rows, inputs, keys[:-1])
         state.score_map[:], state.latent_scale[:] = np.eye(state.score_map.shape[1]), 1

@@ -9,12 +9,13 @@ import numpy as np
 import pandas as pd
 
 from phenorisk.errors import SMALL_COUNT, InputError, InputWarning
+from phenorisk.models.hifm.sequences import Sequences
 from phenorisk.models.latent.cells import MISSING, Cells
 from phenorisk.tables import Encoded, Schema, as_frame, match_columns, to_labels
 
 ONE_POPULATION = "all"
-MAX_POPULATIONS = 200
-MAX_OUTCOMES = 100
+MAX_POPULATIONS = 50
+MAX_OUTCOMES = 30
 MAX_COLUMNS = 20_000
 
 
@@ -23,25 +24,23 @@ class Layout:
     """Which encoded columns the factor stage models: flags, then numbers, with outcomes last in each.
 
     As published, the outcomes are among them and a category is one flag for each level. Under an outcome layer the
-    outcomes stay out, and a category is a sequence of questions, "this level, or a more common one?", so that
-    no factor is spent on the fact that levels exclude each other.
+    outcomes stay out, and a category is a sequence of questions.
     """
 
     predictors: Schema
     outcomes: Schema
     populations: tuple[str, ...]
     joint: bool
-    sequences: list[list[int]]
-    """For each category, its flags from the rarest to the most common."""
+    sequences: Sequences
 
     @cached_property
-    def modelled_flags(self) -> np.ndarray:
-        """Positions among the predictors' flags. The last level of a sequence follows from the others."""
-        return np.setdiff1d(np.arange(len(self.predictors.flag_names)), [flags[-1] for flags in self.sequences])
+    def sources(self) -> np.ndarray:
+        """For each of the predictors' flags and numbers, which predictor it comes from."""
+        return np.r_[self.predictors.flag_sources, self.predictors.number_sources]
 
     @cached_property
     def names(self) -> list[str]:
-        flags = [self.predictors.flag_names[j] for j in self.modelled_flags]
+        flags = [self.predictors.flag_names[j] for j in self.sequences.asked]
         if self.joint:
             return [*flags, *self.outcomes.flag_names, *self.predictors.number_names, *self.outcomes.number_names]
         return [*flags, *self.predictors.number_names]
@@ -75,13 +74,7 @@ class Layout:
             known = np.full((len(predictors.flags), len(self.binary)), np.nan) if outcomes is None else outcomes
             flags = np.nan_to_num(known[:, self.binary], nan=MISSING).astype(np.int8)
             return Cells(np.hstack([predictors.flags, flags]), np.hstack([predictors.numbers, known[:, ~self.binary]]))
-        if not self.sequences:
-            return predictors
-        flags = predictors.flags.copy()
-        for sequence in self.sequences:
-            levels = flags[:, sequence]
-            flags[:, sequence] = np.where((levels == 1).cumsum(axis=1) > (levels == 1), MISSING, levels)
-        return Cells(flags[:, self.modelled_flags], predictors.numbers)
+        return Cells(self.sequences.ask(predictors.flags), predictors.numbers)
 
 
 @dataclass(frozen=True)
@@ -116,7 +109,8 @@ def read_training(
     _require_at_most(len(schema.flag_names) + len(schema.number_names), MAX_COLUMNS, "predictors and category levels")
 
     encoded = schema.encode(frame)
-    layout = Layout(schema, outcome_schema, names, joint, [] if joint else _sequences(schema, encoded))
+    sequences = Sequences(len(schema.flag_names), [] if joint else _levels_by_frequency(schema, encoded))
+    layout = Layout(schema, outcome_schema, names, joint, sequences)
     outcomes, patients = outcome_values(layout, outcome_frame), _patient_codes(X, groups, len(frame))
     notes = [*schema.notes, *outcome_schema.notes, *_eventless_notes(layout, outcomes, codes)]
     if joint and patients is not None:
@@ -130,6 +124,16 @@ def outcome_values(layout: Layout, Y: Any) -> np.ndarray:
     values[:, layout.binary] = np.where(encoded.flags == MISSING, np.nan, encoded.flags)
     values[:, ~layout.binary] = encoded.numbers
     return values
+
+
+def class_labels(layout: Layout, y: Any) -> list[Any] | None:
+    """For a 1-D y, its own labels for no event and for an event (none if it is continuous). None for a table."""
+    if np.ndim(y) != 1:
+        return None
+    if not layout.binary[0]:
+        return []
+    labels, events = as_frame(y).iloc[:, 0], outcome_values(layout, y)[:, 0]
+    return [labels[events == value].iloc[:1].tolist()[0] for value in (0, 1)]
 
 
 def read_new(layout: Layout, X: Any, column: str | None, population: Any) -> tuple[Cells, np.ndarray, pd.Index]:
@@ -206,7 +210,7 @@ def _patient_codes(X: Any, groups: Any, n_rows: int) -> np.ndarray | None:
     return codes if len(ids) < n_rows else None
 
 
-def _sequences(schema: Schema, encoded: Encoded) -> list[list[int]]:
+def _levels_by_frequency(schema: Schema, encoded: Encoded) -> list[list[int]]:
     categories = (j for j, column in enumerate(schema.columns) if column.kind == "categorical")
     levels = (np.flatnonzero(schema.flag_sources == j) for j in categories)
     return [flags[np.argsort((encoded.flags[:, flags] == 1).sum(axis=0), kind="stable")].tolist() for flags in levels]

@@ -52,7 +52,12 @@ def _stretch_log_density(log_stretch: float, terms: tuple) -> float:
 
 @kernel
 def stretch_latents(
-    standard: np.ndarray, errors: np.ndarray, n_rows: float, prior_mean: np.ndarray, precision: np.ndarray, rng: Generator
+    standard: np.ndarray,
+    errors: np.ndarray,
+    n_rows: float,
+    prior_mean: np.ndarray,
+    precision: np.ndarray,
+    rng: Generator,
 ) -> np.ndarray:
     """Scale a binary column's latent values and loadings together, which no flag can see. Returns the scales."""
     scales = np.empty(len(errors))

@@ -1,13 +1,16 @@
-"""A fitted factor stage as labelled tables."""
+"""A fit as labelled tables."""
 
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtri
 
 from phenorisk.models.hifm import implied
 from phenorisk.models.hifm.factor_stage import FactorStage
 from phenorisk.models.hifm.inputs import Layout
+from phenorisk.models.hifm.layer.layer import PopulationLayer
+from phenorisk.models.latent.cells import Cells
 from phenorisk.models.latent.diagnostics import r_hat_and_ess
 
 _MAX_DIAGNOSED = 2000
@@ -23,6 +26,12 @@ def long_table(labels: Mapping[str, Sequence[str]], values: Mapping[str, np.ndar
 def summarise(draws: np.ndarray, level: float) -> np.ndarray:
     """The mean, low and high end of draws, stacked in place of the first axis."""
     return np.stack([draws.mean(axis=0), *np.quantile(draws, [(1 - level) / 2, (1 + level) / 2], axis=0)])
+
+
+def normal_summary(mean: np.ndarray, sd: np.ndarray, level: float) -> np.ndarray:
+    """Like `summarise`, for a normal posterior."""
+    reach = ndtri((1 + level) / 2) * sd
+    return np.stack([mean, mean - reach, mean + reach])
 
 
 def with_intervals(summaries: Sequence[np.ndarray]) -> dict[str, np.ndarray]:
@@ -74,6 +83,66 @@ def implied_coefficients(layout: Layout, stage: FactorStage, level: float, laten
     names = [layout.names[j] for j in predictors]
     labels = {"population": layout.populations, "outcome": layout.outcome_names, "predictor": names}
     return long_table(labels, with_intervals(summaries) | {"scale": np.char.add(unit[:, None], contrast)})
+
+
+def layer_coefficients(layout: Layout, layers: Sequence[PopulationLayer], level: float) -> pd.DataFrame:
+    """Each predictor's whole effect on the reference patient: directly, through the factors and in interactions."""
+    summaries = [normal_summary(*layer.effects(), level).mT * layout.outcome_units[1][:, None] for layer in layers]
+    names = [*layout.predictors.flag_names, *layout.predictors.number_names]
+    table = long_table(
+        {"population": layout.populations, "outcome": layout.outcome_names, "predictor": names},
+        with_intervals(summaries) | {"scale": np.array([_scales(layout, layer) for layer in layers])},
+    )
+    return table[table["scale"] != ""].reset_index(drop=True)
+
+
+def _scales(layout: Layout, layer: PopulationLayer) -> np.ndarray:
+    """(outcome, plain column): what each coefficient measures; empty for a category's reference level."""
+    contrasts = []
+    for j, source in enumerate(layout.sources):
+        column = layout.predictors.columns[source]
+        if column.kind == "categorical":
+            base = layer.reference[0, layout.sources == source].argmax()
+            contrasts.append("" if layer.reference[0, j] else f", vs {column.levels[base]}")
+        else:
+            contrasts.append(" per SD" if column.kind == "continuous" else ", present vs absent")
+    units = np.where(layout.binary, "log-odds", "outcome units")
+    return np.array([[contrast and unit + contrast for contrast in contrasts] for unit in units])
+
+
+def reasons(layout: Layout, layer: PopulationLayer, cells: Cells, n_reasons: int) -> np.ndarray:
+    """(row, outcome, term, 3): each term's predictor, contribution and whether it was filled in.
+
+    The terms are the baseline, the largest contributions, and the rest together.
+    """
+    baseline, by_outcome, filled = layer.reasons(cells)
+    table = np.zeros((len(filled), len(baseline), n_reasons + 2, 3))
+    for terms, start, contributions, centre, scale in zip(
+        table.swapaxes(0, 1), baseline, by_outcome, *layout.outcome_units, strict=True
+    ):
+        largest = np.argsort(-np.abs(contributions), axis=1, kind="stable")[:, :n_reasons]
+        shown = np.take_along_axis(contributions, largest, axis=1)
+        terms[:, 1:-1] = np.stack([largest, scale * shown, np.take_along_axis(filled, largest, axis=1)], axis=2)
+        terms[:, 0, 1], terms[:, -1, 1] = (
+            centre + scale * start,
+            scale * (contributions.sum(axis=1) - shown.sum(axis=1)),
+        )
+    return table
+
+
+def reasons_table(layout: Layout, table: np.ndarray, index: pd.Index) -> pd.DataFrame:
+    terms = np.array([column.name for column in layout.predictors.columns], object)[table[..., 0].astype(int)]
+    terms[..., 0], terms[..., -1] = "(baseline)", "(other predictors)"
+    n_outcomes, n_terms = terms.shape[1:]
+    return pd.DataFrame(
+        {
+            "row": index.to_flat_index().repeat(n_outcomes * n_terms),
+            "outcome": np.tile(np.repeat(layout.outcome_names, n_terms), len(index)),
+            "term": terms.ravel(),
+            "contribution": table[..., 1].ravel(),
+            "filled": table[..., 2].ravel() > 0,
+        }
+    )
 
 
 def invariant_draws(layout: Layout, stage: FactorStage) -> dict[str, np.ndarray]:

@@ -18,8 +18,8 @@ from phenorisk.numerics import packed
 from phenorisk.numerics.runtime import Mapper, Runtime
 
 MAX_PASSES = 150
-_TOLERANCE = 1e-3
-"""Stop once a pass changes the bound by less than this many nats a row, three times running."""
+_TOLERANCE = 2e-5
+"""Stop once a pass changes the bound by less than this many nats a cell, three times running."""
 _WARM_UP_ROWS = 6000
 """Each population's first passes use at most this many of its rows."""
 _PRIOR = Prior(intercept_precision=0.25)
@@ -92,10 +92,12 @@ def _converge(
 ) -> None:
     k = fit.weights.shape[1]
     current = list(map(variational_rows.columns, fit.loadings, fit.noise_variance, fit.covariance))
-    rows = make_blocks(cells, populations, lambda block, group: variational_rows.infer(block, current[group], 2), mapper)
+    rows = make_blocks(
+        cells, populations, lambda block, group: variational_rows.infer(block, current[group], 2), mapper
+    )
     fit.score_map = np.stack([np.eye(k + 1)] * len(sizes))
     squares = np.stack([np.nansum(cells.numbers[populations == group] ** 2, axis=0) for group in range(len(sizes))])
-    last, calm = -np.inf, 0
+    last, calm, n_cells = -np.inf, 0, len(populations) * cells.n_columns
     for done in range(MAX_PASSES):
         runtime.report(stage, done, MAX_PASSES)
         sums = rows.run(variational_rows.fit_rows, list(zip(current, fit.score_map, strict=True)))
@@ -109,7 +111,7 @@ def _converge(
         _whiten(fit, scatter)
         dropped = done >= 4 and _drop_factors(fit, sizes)
         current = list(map(variational_rows.columns, fit.loadings, fit.noise_variance, fit.covariance))
-        calm = 0 if dropped or abs(bound.sum() - last) > _TOLERANCE * len(populations) else calm + 1
+        calm = 0 if dropped or abs(bound.sum() - last) > _TOLERANCE * n_cells else calm + 1
         last = bound.sum()
         fit.settled = calm >= 3 and done >= 4
         if fit.settled:
@@ -145,7 +147,8 @@ def _update_loadings(fit: Approximation, curvature: np.ndarray, shift: np.ndarra
     roots = np.column_stack([np.sqrt(fit.weights), np.ones(n_populations)])[:, None, :]
     outer = roots[..., None] * roots[..., None, :]
     mean, covariance, with_sum = joint_loadings(curvature * outer, shift * roots, fit.local_precision, fit.similarity)
-    fit.loadings, fit.covariance = mean * roots, covariance * outer
+    # Undamped, the variance and curvature of a flag that a population never shows chase each other for ever.
+    fit.loadings, fit.covariance = mean * roots, (fit.covariance + covariance * outer) / 2
 
     squares = (mean**2 + np.diagonal(covariance, axis1=2, axis2=3))[..., :-1]
     by_sum = (mean * mean.sum(axis=0) + with_sum)[..., :-1]

@@ -194,7 +194,9 @@ def _sample_rows(
         latents, scores = all_latents[tile], all_scores[tile]
         np.dot(loadings, scores, means)
         update_flag_latents(flags[tile], means, latents, latent_scale, relaxation, stream)
-        _update_gaps(numbers[tile], scores[k], means[n_flags:], latents[n_flags:], noise_sd[n_flags:], relaxation, stream)
+        _update_gaps(
+            numbers[tile], scores[k], means[n_flags:], latents[n_flags:], noise_sd[n_flags:], relaxation, stream
+        )
 
         for h in range(width):
             for i in range(TILE):

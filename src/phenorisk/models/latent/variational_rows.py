@@ -74,7 +74,9 @@ def infer(block: Block, frozen: Columns, n_steps: int, start: Beliefs | None = N
     """Beliefs under fixed columns, from `start` or the prior. A fixed number of steps keeps rows independent."""
     if start is None:
         identity = np.eye(frozen.first.shape[1], dtype=float32)
-        start = Beliefs(*(np.tile(m[:, None], (len(block.real), 1, TILE)) for m in (identity[-1], packed.pack(identity))))
+        start = Beliefs(
+            *(np.tile(m[:, None], (len(block.real), 1, TILE)) for m in (identity[-1], packed.pack(identity)))
+        )
     beliefs = Beliefs(start.first.copy(), start.second.copy())
     _settle(block.flags, block.numbers, *beliefs, *frozen, n_steps if block.flags.size or laplace else 1, laplace)
     return beliefs

@@ -1,0 +1,45 @@
+"""Smooth terms for one continuous predictor, as piecewise-linear functions on a few knots."""
+
+import numpy as np
+from scipy.special import ndtri
+
+from phenorisk.errors import SMALL_COUNT
+
+N_BENDS = 4
+_LEVELS = np.r_[0.005, 0.025, np.linspace(0.05, 0.95, 13), 0.975, 0.995]
+N_KNOTS = len(_LEVELS) + 2
+_MIN_REACH = 3.0
+"""Standard deviations within which a value is never clipped."""
+
+
+def learn_knots(values: np.ndarray) -> np.ndarray:
+    """Quantiles of a standardised column, between the two limits at which it is clipped.
+
+    Each is a mean of neighbouring values, so that none is one patient's.
+    """
+    ordered, width = np.sort(values[~np.isnan(values)]), SMALL_COUNT + 1
+    starts = np.clip(np.rint(_LEVELS * len(ordered)).astype(int) - width // 2, 0, len(ordered) - width)
+    inner = ordered[starts[:, None] + np.arange(width)].mean(axis=1)
+    return np.r_[min(inner[0], -_MIN_REACH), inner, max(inner[-1], _MIN_REACH)]
+
+
+def evaluate(knots: np.ndarray, heights: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """(row, bend), from the bends' heights (bend, knot)."""
+    return np.column_stack([np.interp(values, knots, bend) for bend in heights])
+
+
+def learn_bends(knots: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Heights (bend, knot) of curves uncorrelated with the straight line. The wigglier a curve, the smaller it is.
+
+    They are cosines on a scale halfway between the values and their ranks, which suits skewed laboratory results.
+    """
+    inner = knots[1:-1]
+    ranks = ndtri([_LEVELS[inner == knot].mean() for knot in inner])
+    position = np.interp(knots, inner, ranks / ranks.std() + inner / inner.std())
+    frequencies = np.arange(1, N_BENDS + 2)[:, None]
+    heights = np.cos(np.pi * frequencies * (position - position[0]) / np.ptp(position)) / frequencies**1.5
+    values = values[~np.isnan(values)].clip(knots[0], knots[-1])
+    intercepts, slopes = np.polynomial.polynomial.polyfit(values, evaluate(knots, heights, values), 1)
+    heights -= intercepts[:, None] + slopes[:, None] * knots
+    variances, directions = np.linalg.eigh(np.cov(evaluate(knots, heights, values).T))
+    return directions[:, -N_BENDS:].T @ heights / np.sqrt(variances.sum() + 1e-4)

@@ -1,0 +1,96 @@
+"""The outcome layer's steps over row blocks. Coefficients here are one population's, on all panels side by side."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+from scipy.special import expit
+
+N_DRAWS = 200
+
+
+class Block(NamedTuple):
+    panels: list[Any]
+    outcomes: np.ndarray
+    """(row, outcome), NaN where unknown."""
+    binary: np.ndarray
+    patients: np.ndarray | None
+
+
+class Residuals(NamedTuple):
+    """A block's state: each (row, outcome)'s error and variance at the last coefficients; zero where unknown."""
+
+    errors: np.ndarray
+    weights: np.ndarray
+
+
+class Slopes(NamedTuple):
+    log_likelihood: np.ndarray
+    gradient: np.ndarray
+    squared_error: np.ndarray
+
+
+class Gram(NamedTuple):
+    matrices: np.ndarray
+    """(outcome, column, column)"""
+
+
+class PairSums(NamedTuple):
+    """(outcome, parent, parent): the score and information of each product of two parents."""
+
+    shift: np.ndarray
+    precision: np.ndarray
+
+
+class PatientNoise(NamedTuple):
+    gradient: np.ndarray
+    """(outcome, column, draw)"""
+
+
+def multiply(panels: list[Any], coefficients: np.ndarray) -> np.ndarray:
+    """All panels side by side, times coefficients (column, anything)."""
+    parts = np.split(coefficients, np.cumsum([panel.shape[1] for panel in panels[:-1]], dtype=int))
+    return sum(panel @ part for panel, part in zip(panels, parts, strict=True))
+
+
+def _project(panels: list[Any], values: np.ndarray) -> np.ndarray:
+    return np.vstack([panel.T @ values.astype(np.float32) for panel in panels], dtype=float)
+
+
+def slopes(block: Block, state: Any, coefficients: np.ndarray, key: np.uint64) -> tuple[Residuals, Slopes]:
+    """Logistic likelihood for binary outcomes, and a unit-variance Gaussian for continuous ones."""
+    known, truth = ~np.isnan(block.outcomes), np.nan_to_num(block.outcomes)
+    linear = multiply(block.panels, coefficients.astype(np.float32)).astype(float)
+    mean = np.where(block.binary, expit(linear), linear)
+    errors = known * (truth - mean)
+    likelihood = np.where(block.binary, known * (truth * linear - np.logaddexp(0, linear)), -(errors**2) / 2)
+    state = Residuals(errors, known * np.where(block.binary, mean * (1 - mean) + 1e-9, 1))
+    return state, Slopes(likelihood.sum(axis=0), _project(block.panels, errors), (errors**2).sum(axis=0))
+
+
+def gram(block: Block, state: Residuals, index: int, key: np.uint64) -> tuple[Residuals, Gram]:
+    """One panel's Hessian, for each outcome apart."""
+    panel = block.panels[index]
+    matrices = np.empty((state.weights.shape[1], panel.shape[1], panel.shape[1]), np.float32)
+    for matrix, root in zip(matrices, np.sqrt(state.weights).astype(np.float32).T, strict=True):
+        weighted = panel * root[:, None]
+        product = weighted.T @ weighted
+        matrix[:] = product.toarray() if sparse.issparse(product) else product
+    return state, Gram(matrices)
+
+
+def pair_sums(block: Block, state: Residuals, parents: tuple, key: np.uint64) -> tuple[Residuals, PairSums]:
+    """`parents` gives columns of the head panel, their centres and their scales."""
+    columns, centres, scales = parents
+    values = ((block.panels[0][:, columns] - centres) * scales).astype(np.float32)
+    shift = [(values * errors[:, None]).T @ values for errors in state.errors.astype(np.float32).T]
+    weighted = (values**2 * root[:, None] for root in np.sqrt(state.weights).astype(np.float32).T)
+    return state, PairSums(np.array(shift), np.array([part.T @ part for part in weighted]))
+
+
+def patient_noise(block: Block, state: Residuals, signs: np.ndarray, key: np.uint64) -> tuple[Residuals, PatientNoise]:
+    """Draws of the gradient if all of a patient's rows erred together. `signs` is (patient, packed bits)."""
+    own = np.unpackbits(signs[block.patients], axis=1, count=N_DRAWS) * np.float32(2) - 1
+    return state, PatientNoise(
+        np.array([_project(block.panels, own * root[:, None]) for root in np.sqrt(state.weights).T])
+    )
