@@ -24,7 +24,7 @@ LAYERS = [
     "__main__",
     "__init__",
 ]
-MODEL_EDGES = {"estimator.py", "results.py", "inputs.py", "loading.py", "__init__.py"}
+MODEL_EDGES = {"estimator.py", "fitted.py", "results.py", "inputs.py", "loading.py", "__init__.py"}
 NOT_FOR_MATHS = ("pandas", "polars", "narwhals", "sklearn", "phenorisk.tables", "phenorisk.plots")
 
 

@@ -10,7 +10,7 @@ _OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract", "re
 kernel: Any = numba.njit(cache=True, nogil=True, **_OPTIONS)
 """Compiled once per installation, and free of the GIL so that threads share the rows."""
 
-scalar: Any = numba.njit(cache=True, forceinline=True, **_OPTIONS)
+scalar: Any = numba.njit(forceinline=True, **_OPTIONS)
 """Inlined into the calling loop, which LLVM can then vectorise."""
 
 template: Any = numba.njit(inline="always", **_OPTIONS)

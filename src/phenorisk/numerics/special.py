@@ -1,6 +1,7 @@
 """Branch-free float32 functions. A call into libm would stop a loop from being vectorised."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from numpy import float32, int32
@@ -15,9 +16,17 @@ _ROOT_HALF_BITS = float32(np.sqrt(0.5)).view(int32)
 _HALF, _ONE = float32(0.5), float32(1)
 
 
-def _interpolate(function: Callable[[np.ndarray], np.ndarray], degree: int, low: float, high: float) -> np.ndarray:
-    """Coefficients, highest power first, of a near-minimax polynomial."""
-    return Chebyshev.interpolate(function, degree, [low, high]).convert(kind=Polynomial).coef[::-1].astype(float32)
+def _polynomial(function: Callable[[np.ndarray], np.ndarray], degree: int, low: float, high: float) -> Any:
+    """A compiled, near-minimax polynomial for the function on [low, high]."""
+    terms = Chebyshev.interpolate(function, degree, [low, high]).convert(kind=Polynomial).coef.astype(float32)
+
+    def evaluate(x: float32) -> float32:
+        total = terms[degree]
+        for i in range(degree):
+            total = total * x + terms[degree - 1 - i]
+        return total
+
+    return scalar(evaluate)
 
 
 def _tail_ratio(u: np.ndarray) -> np.ndarray:
@@ -25,19 +34,11 @@ def _tail_ratio(u: np.ndarray) -> np.ndarray:
     return np.sqrt(np.pi / 2) * erfcx((4 / u - 4) / np.sqrt(2)) / u
 
 
-_EXP2 = _interpolate(np.exp2, 5, -0.5, 0.5)
-_LOG1P = _interpolate(lambda x: np.log1p(x) / x, 8, np.sqrt(0.5) - 1, np.sqrt(2) - 1)
-_SINE = _interpolate(lambda square: np.pi * np.sinc(np.sqrt(square)), 4, 0, 0.25)
-_COSINE = _interpolate(lambda square: np.cos(np.pi * np.sqrt(square)), 4, 0, 0.25)
-_TAIL = _interpolate(lambda centred: _tail_ratio(centred + 0.5), 9, -0.5, 0.5)
-
-
-@scalar
-def _horner(coefficients: np.ndarray, x: float32) -> float32:
-    total = coefficients[0]
-    for i in range(1, len(coefficients)):
-        total = total * x + coefficients[i]
-    return total
+_exp2 = _polynomial(np.exp2, 5, -0.5, 0.5)
+_log1p_over_x = _polynomial(lambda x: np.log1p(x) / x, 8, np.sqrt(0.5) - 1, np.sqrt(2) - 1)
+_sine_over_x = _polynomial(lambda square: np.pi * np.sinc(np.sqrt(square)), 4, 0, 0.25)
+_cosine = _polynomial(lambda square: np.cos(np.pi * np.sqrt(square)), 4, 0, 0.25)
+_tail = _polynomial(lambda centred: _tail_ratio(centred + 0.5), 9, -0.5, 0.5)
 
 
 @scalar
@@ -45,7 +46,7 @@ def exp(x: float32) -> float32:
     """e^x for x < 88. It stops falling at about 1e-18, so that products of two never turn denormal."""
     power = max(x / _LOG_2, float32(-60))
     whole = np.rint(power)
-    return _horner(_EXP2, power - whole) * int32((int32(whole) + 127) << 23).view(float32)
+    return _exp2(power - whole) * int32((int32(whole) + 127) << 23).view(float32)
 
 
 @scalar
@@ -54,20 +55,20 @@ def log(x: float32) -> float32:
     bits = float32(x).view(int32)
     exponent = int32(int32(bits - _ROOT_HALF_BITS) >> 23)
     excess = int32(bits - (exponent << 23)).view(float32) - _ONE
-    return excess * _horner(_LOG1P, excess) + float32(exponent) * _LOG_2
+    return excess * _log1p_over_x(excess) + float32(exponent) * _LOG_2
 
 
 @scalar
 def sin_cos_pi(x: float32) -> tuple[float32, float32]:
     """Sine and cosine of pi x, for |x| <= 1/2."""
-    return x * _horner(_SINE, x * x), _horner(_COSINE, x * x)
+    return x * _sine_over_x(x * x), _cosine(x * x)
 
 
 @scalar
 def log_cdf_and_slope(x: float32) -> tuple[float32, float32]:
     """log Phi(x) and its derivative phi(x) / Phi(x), in both tails."""
     u = _ONE / (_ONE + float32(0.25) * abs(x))
-    ratio = u * _horner(_TAIL, u - _HALF)
+    ratio = u * _tail(u - _HALF)
     log_density = -_HALF * x * x - _LOG_ROOT_2PI
     density = exp(log_density)
     # Below zero the density cancels, so nothing underflows.

@@ -57,7 +57,7 @@ def build_cohort(study: Study, path: Path) -> tuple[Findings, Cohort | None]:
     """Each check runs on whatever passed the ones before it, so that one mistake does not hide the rest."""
     findings = Findings(locate_data(study.data.path, path.parent), study.conflicts())
     try:
-        HIFM(**study.model.chosen())._check_settings()
+        HIFM(**study.model.chosen()).check_settings()
     except InputError as error:
         findings.errors.append(f"Under [model] in {path}: {error}")
     table = _name_columns(read_table(findings.source), study, findings)

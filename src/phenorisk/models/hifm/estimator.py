@@ -89,7 +89,7 @@ class HIFM(BaseEstimator):
 
         `population` gives each row's population where X has no such column. `groups` gives patient ids.
         """
-        self._check_settings()
+        self.check_settings()
         data = inputs.read_training(
             X, y, self.population, population, groups, self.column_kinds, not self.direct_effects
         )
@@ -124,7 +124,8 @@ class HIFM(BaseEstimator):
         schedule = Schedule(n_chains=self.n_chains, n_warmup=self.n_warmup, n_draws=self.n_draws)
         return factor_stage.sample_posterior(cells, populations, k, sampler, schedule, seed, mapper, runtime)
 
-    def _check_settings(self) -> None:
+    def check_settings(self) -> None:
+        """Raise an InputError for a setting that `fit` would refuse."""
         choices = {"inference": ("variational", "gibbs"), "factor_scores": ("gaussian", "laplace")}
         for name, allowed in (choices | dict.fromkeys(["share_loadings", "direct_effects"], (True, False))).items():
             if getattr(self, name) not in allowed:

@@ -17,7 +17,7 @@ from phenorisk.models.latent.checkpoint import Checkpoint, fingerprint
 from phenorisk.numerics import packed
 from phenorisk.numerics.runtime import Mapper, RowBlocks, Runtime
 
-_SCORING_STEPS = 8
+_SCORING_STEPS = 5
 _STEPS_PER_DRAW = 2
 """Enough, because each draw starts from the scores under the posterior mean."""
 _PREDICTIVE_DRAWS = 200

@@ -49,7 +49,7 @@ class Sampler:
     def sweep(self, rows: RowBlocks, state: Parameters, keys: np.ndarray) -> None:
         """Update everything once. `keys` has one key for each block, and a last one for the parameters."""
         inputs = [
-            row_parameters(state.loadings(population).T, *rest, self.relaxation, self.laplace)  # type: ignore[call-arg]
+            row_parameters(state.loadings(population), *rest, self.relaxation, self.laplace)
             for population, rest in enumerate(
                 zip(state.noise_variance, state.score_map, state.latent_scale, strict=True)
             )

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from phenorisk.numerics.compiled import scalar
+from phenorisk.numerics.compiled import kernel
 
 
 class Prior(NamedTuple):
@@ -30,7 +30,7 @@ def default_components(n_columns: int) -> int:
     return max(1, min(int(np.ceil(5 * np.log(n_columns))), n_columns - 1))
 
 
-@scalar
+@kernel
 def given_others(similarity: float, n_populations: int) -> tuple[float, float]:
     """(c, s): given the other populations, a standard loading has mean c times their sum, and variance s / precision."""
     if n_populations == 1:
@@ -39,13 +39,13 @@ def given_others(similarity: float, n_populations: int) -> tuple[float, float]:
     return pull, 1 - (n_populations - 1) * similarity * pull
 
 
-@scalar
+@kernel
 def quadratic_form(squares: float, squared_sum: float, similarity: float, n_populations: int) -> float:
     """v' R^-1 v for the equicorrelation matrix R, from sum(v^2) and sum(v)^2."""
     return (squares - similarity * squared_sum / (1 + (n_populations - 1) * similarity)) / (1 - similarity)
 
 
-@scalar
+@kernel
 def similarity_log_density(similarity: float, terms: tuple) -> float:
     """Under a uniform prior. The terms are the precision-weighted sums of `quadratic_form`, and their count."""
     squares, squared_sum, count, n_populations = terms

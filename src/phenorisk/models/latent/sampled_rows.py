@@ -8,6 +8,8 @@ from numpy import float32, uint64
 from phenorisk.models.latent.cells import MISSING, PADDING, TILE, Block
 from phenorisk.numerics import draws, packed
 from phenorisk.numerics.compiled import kernel
+from phenorisk.numerics.marks import marked_places
+from phenorisk.numerics.thin_products import WIDTH, multiply
 
 _CLEAR_OF_THRESHOLD = float32(0.5)
 """A latent mean this far on the observed side is overrelaxed. Nearer ones would mostly be refused."""
@@ -42,11 +44,13 @@ class RowSums(NamedTuple):
     squares: np.ndarray
 
 
+@kernel
 def _single(values: np.ndarray) -> np.ndarray:
     # A spare factor's loadings can be 1e-40, and denormal arithmetic is a hundred times slower.
-    return np.ascontiguousarray(np.where(np.abs(values) < 1e-15, 0, values), float32)
+    return np.where(np.abs(values) < 1e-15, 0, values).astype(float32).copy()
 
 
+@kernel
 def row_parameters(
     loadings: np.ndarray,
     noise_variance: np.ndarray,
@@ -55,24 +59,33 @@ def row_parameters(
     relaxation: float,
     laplace: bool,
 ) -> RowParameters:
-    """Prepare a row step. `loadings` is (column, factor + intercept).
+    """Prepare a row step. `loadings` is (factor + intercept, column).
 
     `score_map` and `latent_scale` are what the last sweep's moves still owe the stored scores and latent values.
     Gaussian scores share one covariance, so their whole update folds into two matrices:
     new scores = from_latents @ latents + from_scores @ [old scores, 1, noise]. For Laplace scores the same
     product gives the shift of each row's own Gaussian.
     """
-    k = loadings.shape[1] - 1
-    weighted = loadings[:, :k].T / noise_variance
-    precision = weighted @ loadings[:, :k]
+    k = len(loadings) - 1
+    weighted = loadings[:k] / noise_variance
+    precision = weighted @ loadings[:k].T
     from_scores = np.zeros((k, 2 * k + 1))
     if not laplace:
         root = np.linalg.inv(np.linalg.cholesky(precision + np.eye(k))).T
-        weighted = (1 - relaxation) * root @ root.T @ weighted
-        from_scores = np.hstack([relaxation * score_map[:k], np.sqrt(1 - relaxation**2) * root])
-    from_scores[:, k] -= weighted @ loadings[:, k]
-    arrays = loadings @ score_map, np.sqrt(noise_variance), score_map, latent_scale, weighted, from_scores
-    return RowParameters(*map(_single, arrays), precision, float(relaxation), laplace)  # type: ignore[call-arg]
+        weighted = (1 - relaxation) * (root @ root.T) @ weighted
+        from_scores[:, : k + 1], from_scores[:, k + 1 :] = relaxation * score_map[:k], np.sqrt(1 - relaxation**2) * root
+    from_scores[:, k] -= weighted @ loadings[k]
+    return RowParameters(
+        _single(loadings.T @ score_map),
+        _single(np.sqrt(noise_variance)),
+        _single(score_map),
+        _single(latent_scale),
+        _single(weighted),
+        _single(from_scores),
+        precision,
+        relaxation,
+        laplace,
+    )
 
 
 def sample_rows(block: Block, state: RowState, parameters: RowParameters, key: uint64) -> tuple[RowState, RowSums]:
@@ -111,13 +124,9 @@ def update_flag_latents(
             latents[j, i] = proposal if accepted & (flag != PADDING) else old
             redraw[j, i] = (flag >= 0) & ((not accepted) if fresh else sign * mean < _CLEAR_OF_THRESHOLD)
 
-    places, count = np.empty(n_cells + 1, np.uint32), uint64(0)
-    marks = redraw.reshape(n_cells)
-    for cell in range(n_cells):
-        places[count] = cell
-        count += uint64(marks[cell])
+    places = marked_places(redraw.reshape(n_cells))
     flat_flags, flat_means, flat_latents = flags.reshape(n_cells), means.reshape(-1), latents.reshape(-1)
-    signed = np.empty(np.int64(count), float32)
+    signed = np.empty(len(places), float32)
     for i in range(len(signed)):
         signed[i] = float32(2 * flat_flags[places[i]] - 1) * flat_means[places[i]]
     signed = draws.positive_normal(stream, signed)
@@ -188,11 +197,13 @@ def _sample_rows(
     n_flags, (p, width) = flags.shape[1], loadings.shape
     k = width - 1
     stream = draws.open_stream(key)
-    scatter, cross, squares = np.zeros((width, width)), np.zeros((width, p)), np.zeros(p)
+    padded = -(-width // WIDTH) * WIDTH
+    scatter, cross, squares = np.zeros((width, padded), float32), np.zeros((p, padded), float32), np.zeros(p)
     means, stacked = np.empty((p, TILE), float32), np.empty((width + k, TILE), float32)
+    new, by_row = np.empty((k, TILE), float32), np.zeros((TILE, padded), float32)
     for tile in range(len(flags)):
         latents, scores = all_latents[tile], all_scores[tile]
-        np.dot(loadings, scores, means)
+        multiply(loadings, scores, means, False)
         update_flag_latents(flags[tile], means, latents, latent_scale, relaxation, stream)
         _update_gaps(
             numbers[tile], scores[k], means[n_flags:], latents[n_flags:], noise_sd[n_flags:], relaxation, stream
@@ -202,19 +213,22 @@ def _sample_rows(
             for i in range(TILE):
                 stacked[h, i] = scores[h, i]
         draws.fill_normal(stream, stacked[width:].reshape(k * TILE))
-        new = np.dot(from_latents, latents)
-        packed.add_into(new, np.dot(from_scores, stacked))
+        multiply(from_latents, latents, new, False)
+        multiply(from_scores, stacked, new, True)
         if laplace:
             new = _laplace_scores(np.dot(score_map, scores), new, precision, stacked[width:], relaxation, stream)
         for h in range(k):
             for i in range(TILE):
                 scores[h, i] = new[h, i] * stacked[k, i]
 
-        packed.add_into(scatter, np.dot(scores, scores.T))
-        packed.add_into(cross, np.dot(scores, latents.T))
+        for i in range(TILE):
+            for h in range(width):
+                by_row[i, h] = scores[h, i]
+        multiply(scores, by_row, scatter, True)
+        multiply(latents, by_row, cross, True)
         for j in range(p):
             total = float32(0)
             for i in range(TILE):
                 total += latents[j, i] * latents[j, i]
             squares[j] += total
-    return scatter, cross, squares
+    return scatter[:, :width].astype(np.float64), cross[:, :width].T.copy().astype(np.float64), squares

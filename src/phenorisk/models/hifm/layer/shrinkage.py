@@ -29,6 +29,7 @@ _SCALES = np.exp(_LOG_SCALES)
 _CENTRES, _SPREADS = (axis.ravel() for axis in np.meshgrid(np.arange(-20, 1, 0.5), [0.5, 1.0, 1.5, 2.2, 3.0]))
 _SCALE_GIVEN_SETTING = softmax(-(((_LOG_SCALES - _CENTRES[:, None]) / _SPREADS[:, None]) ** 2) / 2, axis=1)
 
+_FLOOR = 0.8
 _CHANCE_ONE_STANDS_OUT = 1 / 3
 _PULL_TO_IDENTITY, _PULL_TO_DIAGONAL = 2.0, 10.0
 """The prior on C, in numbers of effects."""
@@ -106,7 +107,7 @@ class Shrinkage:
         mean, second = (sum(part) for part in zip(*moments, strict=True))
         variance = np.maximum(np.diagonal(second, axis1=1, axis2=2) - mean**2, 1e-12)
         # A heavy tail can ask for a negative precision. The floor keeps the fit convex, and the mean stays exact.
-        site_precision = np.maximum(1 / variance - precision, 0.1 / np.outer(scales @ _SCALES, np.diag(self.shape)))
+        site_precision = np.maximum(1 / variance - precision, _FLOOR / (variance + mean**2))
         return site_precision, mean * (site_precision + precision) - shift
 
     def _scale_posterior(self, log_evidence: np.ndarray, kinds: np.ndarray, groups: np.ndarray) -> np.ndarray:

@@ -59,19 +59,20 @@ class Solver:
 
     def converge(self, tolerance: float) -> bool:
         """Alternate until an iteration moves the linear predictors by less than `tolerance`."""
+        damping, last = _DAMPING, np.inf
         for iteration in range(_MAX_ITERATIONS):
             if self._drift > _STALE_AFTER:
                 self.hessians, self._drift = [self._hessian(index) for index in range(len(self.panels))], 0.0
-            mean, variance, moved = (
-                np.concatenate(part) for part in zip(*map(self._newton, range(len(self.panels))), strict=True)
-            )
-            change = np.sqrt(moved.reshape(len(self.panels), -1).sum(axis=0) / self.noise_variance).max()
+            means, variances, moves = zip(*map(self._newton, range(len(self.panels))), strict=True)
+            change = np.sqrt(sum(moves) / self.noise_variance).max()
             self._drift += change * self.binary.any()
             if iteration >= 3 and change < tolerance:
                 return True
+            # Collinear effects under a heavy-tailed prior can pass one signal back and forth.
+            damping, last = damping * (0.6 if iteration >= 3 and change > last else 1), change
             if change < 0.5 or iteration >= 3:  # Before that, the quadratic picture of the likelihood is too rough.
-                self._update_prior(mean, variance)
-            self._update_noise(variance)
+                self._update_prior(np.vstack(means), np.vstack(variances), damping)
+            self._update_noise(np.vstack(variances))
         return False
 
     def _evaluate(self, estimate: np.ndarray) -> passes.Slopes:
@@ -121,7 +122,7 @@ class Solver:
         self.estimate, taken, hessians = trial, step[panel].T.astype(np.float32), self.hessians[index]
         return mean, variance, np.abs(taken[:, None] @ hessians @ taken[..., None]).ravel() / hessians[:, 0, 0]
 
-    def _update_prior(self, mean: np.ndarray, variance: np.ndarray) -> None:
+    def _update_prior(self, mean: np.ndarray, variance: np.ndarray, damping: float) -> None:
         free = self.effects.kinds != INTERCEPT
         cavity_precision = np.maximum(1 / variance - self.site_precision, 1e-8)[free]
         cavity_shift = (mean / variance - self.site_shift)[free]
@@ -129,7 +130,7 @@ class Solver:
             cavity_precision, cavity_shift, self.effects.kinds[free], self.effects.groups[free]
         )
         for old, new in zip((self.site_precision, self.site_shift), sites, strict=True):
-            old[free] += _DAMPING * (new - old[free])
+            old[free] += damping * (new - old[free])
 
     def _update_noise(self, variance: np.ndarray) -> None:
         used = (1 - self.site_precision * variance).sum(axis=0)
