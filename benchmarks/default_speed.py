@@ -53,7 +53,8 @@ def large_fit(n_rows):
     model, fitted, new = HIFM(random_state=0), np.s_[:n_rows], np.s_[n_rows:]
     took = seconds(lambda: model.fit(codes[fitted], y[fitted], population=population[fitted]))
     ours = roc_auc_score(y[new], model.predict_proba(codes[new], population=population[new]))
-    return f"{took:.0f} s; held-out AUROC {ours:.3f} (the truth's is {roc_auc_score(y[new], risks[new]):.3f}). {model.verdict_}"
+    best = roc_auc_score(y[new], risks[new])
+    return f"{took:.0f} s; held-out AUROC {ours:.3f} (the truth's is {best:.3f}). {model.verdict_}"
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ import itertools
 import subprocess
 import sys
 import tempfile
+import timeit
 from pathlib import Path
 
 import numpy as np
@@ -70,7 +71,7 @@ def products_alone(n_rows):
     def timed(block):
         scores, z = np.ones((K + 1, block), np.float32), np.ones((FLAGS + NUMBERS, block), np.float32)
         loadings = np.ones((FLAGS + NUMBERS, K + 1), np.float32)
-        each = seconds(lambda: [(loadings @ scores, loadings.T @ z, scores @ z.T) and None for _ in range(50)], 9)
+        each = np.median(timeit.repeat(lambda: (loadings @ scores, loadings.T @ z, scores @ z.T), number=50, repeat=9))
         return each / 50 * n_rows / block
 
     return min(map(timed, (128, 256, 512, 1024)))

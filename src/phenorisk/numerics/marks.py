@@ -27,7 +27,7 @@ def marked_places(marks: np.ndarray) -> np.ndarray:
         for i in range(8):
             mask |= (words[uint64(8 * group + i)] * _GATHER_BITS) >> uint64(56) << uint64(8 * i)
         while mask:
-            places[count] = uint64(64 * group) + _trailing_zeros(mask)
+            places[count] = uint64(64 * group) + _trailing_zeros(mask)  # type: ignore[call-arg]
             count += uint64(1)
             mask &= mask - uint64(1)
     return places[: np.int64(count)]

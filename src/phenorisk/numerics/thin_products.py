@@ -67,4 +67,4 @@ def multiply(left: np.ndarray, right: np.ndarray, out: np.ndarray, keep: bool) -
         raise ValueError("The matrices' shapes do not fit.")
     for top in range(0, len(left), _HEIGHT):
         for column in range(0, right.shape[1], WIDTH):
-            _patch(left, right, out, top, column, keep)
+            _patch(left, right, out, top, column, keep)  # type: ignore[call-arg]

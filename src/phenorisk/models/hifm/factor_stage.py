@@ -104,7 +104,7 @@ class FactorStage:
             changed["covariance"] = packed.pack(turn.T @ packed.unpack(self.covariance) @ turn)
         for name, values in self.draws.items():
             values[...] = values @ turn if name == "loadings" else values[..., order] if name == "weights" else values
-        return replace(self, **changed)  # type: ignore[arg-type]
+        return replace(self, **changed)
 
 
 def approximate(

@@ -32,7 +32,7 @@ def default_components(n_columns: int) -> int:
 
 @kernel
 def given_others(similarity: float, n_populations: int) -> tuple[float, float]:
-    """(c, s): given the other populations, a standard loading has mean c times their sum, and variance s / precision."""
+    """(c, s): given the other populations, a standard loading has mean c times their sum and variance s / precision."""
     if n_populations == 1:
         return 0.0, 1.0
     pull = similarity / (1 + (n_populations - 2) * similarity)

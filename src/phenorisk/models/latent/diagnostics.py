@@ -22,7 +22,7 @@ def judge(r_hat: np.ndarray, ess: np.ndarray) -> tuple[bool, str]:
     passed = np.mean((r_hat <= _MAX_R_HAT) & (ess >= _MIN_ESS))
     evidence = (
         f"{np.floor(100 * passed):.0f}% of the {len(ess)} quantities checked have R-hat at most {_MAX_R_HAT} and at "
-        f"least {_MIN_ESS} effective draws (worst R-hat {r_hat.max():.2f}, median effective draws {np.median(ess):.0f})."
+        f"least {_MIN_ESS} effective draws (worst R-hat {r_hat.max():.2f}, median ESS {np.median(ess):.0f})."
     )
     if passed >= _SHARE_THAT_MUST_PASS:
         return True, f"The sampler has converged: {evidence}"

@@ -61,7 +61,8 @@ def fit_layer(
         solver.add_products(list_effects(terms, _moments(rows), sources), terms.edges)
         solver.converge(_ROUGH)
     settled = solver.converge(_FINE)
-    errors = solver.draw_errors(*(_repeats(solver, rng) if patients is not None else (np.zeros(0), None)), rng)
+    correlation, together = _repeats(solver, rng) if patients is not None else (np.zeros(0), None)
+    errors = solver.draw_errors(correlation, together, rng)
     runtime.report("Fitting outcomes", n_stages, n_stages)
     reference = reference_patients(cells, sources, populations)
     slopes = np.zeros((len(reference), len(sources), len(binary)))
@@ -93,7 +94,7 @@ def _with_more_products(terms: Terms, solver: Solver, moments: Moments, at_most:
         return terms
     candidates = np.array(pairs).T
     totals = solver.rows.run(passes.pair_sums, [(columns, centres, parent_scales(terms)[parents])] * len(moments.sizes))
-    shift, precision = (sum(part)[:, *candidates].T / solver.dispersion for part in zip(*totals, strict=True))
+    shift, precision = np.sum(totals, axis=0)[:, :, *candidates].mT / solver.dispersion
     chosen = candidates[:, solver.shrinkage.choose(precision, shift, at_most)]
     if not chosen.size:
         return terms

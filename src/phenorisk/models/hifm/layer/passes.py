@@ -1,5 +1,6 @@
 """The outcome layer's steps over row blocks. Coefficients here are one population's, on all panels side by side."""
 
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -50,7 +51,7 @@ class PatientNoise(NamedTuple):
 def multiply(panels: list[Any], coefficients: np.ndarray) -> np.ndarray:
     """All panels side by side, times coefficients (column, anything)."""
     parts = np.split(coefficients, np.cumsum([panel.shape[1] for panel in panels[:-1]], dtype=int))
-    return sum(panel @ part for panel, part in zip(panels, parts, strict=True))
+    return reduce(np.add, (panel @ part for panel, part in zip(panels, parts, strict=True)))
 
 
 def _project(panels: list[Any], values: np.ndarray) -> np.ndarray:

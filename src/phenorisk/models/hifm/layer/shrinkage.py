@@ -30,6 +30,7 @@ _CENTRES, _SPREADS = (axis.ravel() for axis in np.meshgrid(np.arange(-20, 1, 0.5
 _SCALE_GIVEN_SETTING = softmax(-(((_LOG_SCALES - _CENTRES[:, None]) / _SPREADS[:, None]) ** 2) / 2, axis=1)
 
 _FLOOR = 0.8
+"""A stand-in's variance is at most the effect's posterior mean square over this."""
 _CHANCE_ONE_STANDS_OUT = 1 / 3
 _PULL_TO_IDENTITY, _PULL_TO_DIAGONAL = 2.0, 10.0
 """The prior on C, in numbers of effects."""

@@ -80,7 +80,7 @@ class Solver:
         totals = [
             t._replace(gradient=to_columns.T @ t.gradient) for t, to_columns in zip(totals, self.maps, strict=True)
         ]
-        return passes.Slopes(*(sum(part) for part in zip(*totals, strict=True)))
+        return passes.Slopes(*(np.sum(part, axis=0) for part in zip(*totals, strict=True)))
 
     def _hessian(self, index: int) -> np.ndarray:
         hessians = 0

@@ -167,7 +167,7 @@ def _thinned(values: np.ndarray) -> np.ndarray:
 def _families(names: Sequence[str], stands_alone: np.ndarray, counts: np.ndarray) -> np.ndarray:
     """All lone flags, then the commonest groups of codes that share a prefix: dx_410 and dx_414 are in dx_41."""
     members: dict[str, list[int]] = {}
-    for j in np.flatnonzero(stands_alone):
+    for j in np.flatnonzero(stands_alone).tolist():
         if code := _CODE.fullmatch(names[j]):
             for length in range(1, len(code[2])):
                 members.setdefault(code[1] + code[2][:length], []).append(j)
