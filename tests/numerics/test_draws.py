@@ -31,9 +31,9 @@ def truncated(mean, flag):
     return stats.truncnorm(*((-mean, np.inf) if flag else (-np.inf, -mean)), loc=mean)
 
 
-@pytest.mark.parametrize("relaxation", [0.0, -0.95])
+@pytest.mark.parametrize("relaxation", [0.0, -0.98])
 @pytest.mark.parametrize("flag", [0, 1])
-@pytest.mark.parametrize("mean", [-40, -12, -7, -2.5, -0.6, 0, 0.6, 2.5, 7, 12, 40])
+@pytest.mark.parametrize("mean", [-40, -12, -7, -3.9, -2.5, -0.6, 0, 0.6, 2.5, 3.9, 7, 12, 40])
 def test_latent_values_have_the_exact_truncated_distribution(mean, flag, relaxation, rng):
     shape, exact = (300, TILE), truncated(mean, flag)
     # A fresh draw must forget any start; an overrelaxed one must keep the distribution that it starts in.
@@ -44,3 +44,12 @@ def test_latent_values_have_the_exact_truncated_distribution(mean, flag, relaxat
     assert (latents != before).mean() > 0.5
     assert ((latents >= 0) if flag else (latents <= 0)).all()
     assert stats.kstest(latents.ravel().astype(float), exact.cdf).pvalue > 1e-4
+
+
+@pytest.mark.parametrize("mean", [-3.5, -1.0, 0.0, 2.0, 6.0])
+def test_a_full_overrelaxation_lands_on_the_opposite_quantile(mean):
+    exact, levels = truncated(mean, 1), np.linspace(0.001, 0.999, TILE)[None]
+    latents, means = exact.ppf(levels).astype(np.float32), np.full((1, TILE), mean, np.float32)
+    stream = draws.open_stream(np.uint64(0))
+    update_flag_latents(np.ones((1, TILE), np.int8), means, latents, np.ones(1, np.float32), -1.0, stream)
+    np.testing.assert_allclose(exact.cdf(latents), 1 - levels, atol=2e-5)

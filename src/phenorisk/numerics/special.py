@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from numpy import float32, int32
 from numpy.polynomial import Chebyshev, Polynomial
-from scipy.special import erfcx
+from scipy.special import erfcx, ndtri_exp
 
 from phenorisk.numerics.compiled import scalar
 
-_LOG_2 = float32(np.log(2))
+_LOG_2, _INVERSE_LOG_2 = float32(np.log(2)), float32(1 / np.log(2))
 _LOG_ROOT_2PI = float32(np.log(2 * np.pi) / 2)
 _ROOT_HALF_BITS = float32(np.sqrt(0.5)).view(int32)
 _HALF, _ONE = float32(0.5), float32(1)
@@ -39,12 +39,14 @@ _log1p_over_x = _polynomial(lambda x: np.log1p(x) / x, 8, np.sqrt(0.5) - 1, np.s
 _sine_over_x = _polynomial(lambda square: np.pi * np.sinc(np.sqrt(square)), 4, 0, 0.25)
 _cosine = _polynomial(lambda square: np.cos(np.pi * np.sqrt(square)), 4, 0, 0.25)
 _tail = _polynomial(lambda centred: _tail_ratio(centred + 0.5), 9, -0.5, 0.5)
+_QUANTILE_CENTRE = float32(2)
+_quantile = _polynomial(lambda centred: -ndtri_exp(-((centred + 2) ** 4) / 2), 9, -0.92, 1.05)
 
 
 @scalar
 def exp(x: float32) -> float32:
     """e^x for x < 88. It stops falling at about 1e-18, so that products of two never turn denormal."""
-    power = max(x / _LOG_2, float32(-60))
+    power = max(x * _INVERSE_LOG_2, float32(-60))
     whole = np.rint(power)
     return _exp2(power - whole) * int32((int32(whole) + 127) << 23).view(float32)
 
@@ -62,6 +64,19 @@ def log(x: float32) -> float32:
 def sin_cos_pi(x: float32) -> tuple[float32, float32]:
     """Sine and cosine of pi x, for |x| <= 1/2."""
     return x * _sine_over_x(x * x), _cosine(x * x)
+
+
+@scalar
+def tail(x: float32) -> float32:
+    """Phi(-|x|), for |x| up to 9."""
+    u = _ONE / (_ONE + float32(0.25) * abs(x))
+    return exp(-_HALF * x * x - _LOG_ROOT_2PI) * u * _tail(u - _HALF)
+
+
+@scalar
+def inverse_tail(mass: float32) -> float32:
+    """The x >= 0 with Phi(-x) = mass. It stops rising at about 9."""
+    return _quantile(np.sqrt(np.sqrt(float32(-2) * log(max(mass, float32(1e-18))))) - _QUANTILE_CENTRE)
 
 
 @scalar

@@ -42,7 +42,7 @@ class Sampler:
 
     share_loadings: bool
     laplace: bool = False
-    relaxation: float = -0.95
+    relaxation: float = -0.98
     extra_moves: bool = True
     prior: Prior = Prior()  # noqa: RUF009  A named tuple is immutable.
 

@@ -23,7 +23,8 @@ class Schedule:
     def kept_sweeps(self, bytes_per_draw: int) -> range:
         """Evenly spaced sweeps after warm-up, few enough for the memory and the model file."""
         room = max(_MIN_DRAWS_PER_CHAIN, int(min(_MAX_DRAWS, _MAX_DRAW_BYTES / bytes_per_draw)) // self.n_chains)
-        return range(self.n_warmup, self.n_warmup + self.n_draws, -(-self.n_draws // room))
+        # Overrelaxed draws swing from side to side, so an even stride would keep only one side.
+        return range(self.n_warmup, self.n_warmup + self.n_draws, -(-self.n_draws // room) | 1)
 
 
 def run_chains(

@@ -5,14 +5,16 @@ from typing import NamedTuple
 import numpy as np
 from numpy import float32, uint64
 
-from phenorisk.models.latent.cells import MISSING, PADDING, TILE, Block
-from phenorisk.numerics import draws, packed
-from phenorisk.numerics.compiled import kernel
+from phenorisk.models.latent.cells import PADDING, TILE, Block
+from phenorisk.numerics import draws, packed, special
+from phenorisk.numerics.compiled import kernel, scalar
 from phenorisk.numerics.marks import marked_places
 from phenorisk.numerics.thin_products import WIDTH, multiply
 
-_CLEAR_OF_THRESHOLD = float32(0.5)
-"""A latent mean this far on the observed side is overrelaxed. Nearer ones would mostly be refused."""
+_FAR_TAIL = float32(-4)
+"""A latent mean this far on the wrong side of its threshold gets a fresh draw, which is exact at any distance."""
+_JOSTLE_EVERY = 4
+_TINY = float32(1e-18)
 
 
 class RowState(NamedTuple):
@@ -100,29 +102,75 @@ def start_rows(block: Block, scores: np.ndarray) -> RowState:
     return RowState(latents, np.concatenate([scores.astype(float32) * real, real], axis=1))
 
 
+@scalar
+def _opposite_tail(offset: float32, margin: float32) -> float32:
+    """N(0, 1)'s mass beyond the opposite quantile of its truncation at -margin; negative if that is below zero."""
+    beyond, cut = special.tail(offset), special.tail(margin)
+    removed, kept = (cut, float32(1) - cut) if margin > 0 else (float32(1) - cut, cut)
+    # Each side is worked out from small masses, which float32 holds precisely.
+    above = kept - beyond if offset > 0 else beyond - removed
+    below = removed + (beyond if offset > 0 else float32(1) - beyond)
+    return max(above, _TINY) if above < below else -below
+
+
+@kernel
+def _propose(flags: np.ndarray, means: np.ndarray, latents: np.ndarray, redraw: np.ndarray, stream: np.ndarray) -> None:
+    """Untruncated draws, with those of the wrong sign marked. Most cells lie far from their threshold."""
+    noise = np.empty((len(flags), TILE), float32)
+    draws.fill_normal(stream, noise.reshape(flags.size))
+    for j in range(len(flags)):
+        for i in range(TILE):
+            flag, proposal = flags[j, i], means[j, i] + noise[j, i]
+            latents[j, i] = float32(0) if flag == PADDING else proposal
+            redraw[j, i] = (flag >= 0) & ((proposal > 0) != (flag > 0))
+
+
+@kernel
+def _overrelax(
+    flags: np.ndarray,
+    means: np.ndarray,
+    latents: np.ndarray,
+    redraw: np.ndarray,
+    scale: np.ndarray,
+    relaxation: float,
+    stream: np.ndarray,
+) -> None:
+    """A jump to the opposite quantile, after a short Metropolis step in one column of every few.
+
+    A plain reflection about the mean would be cheaper, but its refusals act as friction on the loadings.
+    """
+    noise = np.empty((len(flags) // _JOSTLE_EVERY + 1, TILE), float32)
+    draws.fill_normal(stream, noise.reshape(noise.size))
+    turn = draws.random_bits(stream, 1)[0] % _JOSTLE_EVERY
+    margins, tails = np.empty(TILE, float32), np.empty(TILE, float32)
+    # Two short loops run faster than one long one.
+    for j in range(len(flags)):
+        memory = float32(-relaxation if j % _JOSTLE_EVERY == turn else 1)
+        spread, row = np.sqrt(float32(1) - memory * memory), j // _JOSTLE_EVERY
+        for i in range(TILE):
+            flag, mean = flags[j, i], means[j, i]
+            sign = float32(1) if flag > 0 else float32(-1)
+            margin, offset = float32(np.inf) if flag < 0 else sign * mean, sign * (latents[j, i] * scale[j] - mean)
+            proposal = memory * offset + spread * noise[row, i]
+            margins[i], tails[i] = margin, _opposite_tail(proposal if proposal > -margin else offset, margin)
+            redraw[j, i] = margin < _FAR_TAIL
+        for i in range(TILE):
+            distance = special.inverse_tail(abs(tails[i]))
+            offset = max(distance if tails[i] > 0 else -distance, -margins[i])
+            value = means[j, i] + (offset if flags[j, i] > 0 else -offset)
+            latents[j, i] = float32(0) if flags[j, i] == PADDING else value
+
+
 @kernel
 def update_flag_latents(
     flags: np.ndarray, means: np.ndarray, latents: np.ndarray, scale: np.ndarray, relaxation: float, stream: np.ndarray
 ) -> None:
-    """z ~ N(mean, 1), truncated to the sign of its flag; untruncated in a gap.
-
-    Most cells lie far from their threshold, so an untruncated proposal comes first. With no relaxation, a refused
-    proposal is replaced by an exact draw. With it, the proposal is a Metropolis step and a refusal stays put, so
-    the cells that get an exact draw are chosen by their mean alone.
-    """
-    n_cells = flags.size
-    noise, redraw = np.empty((len(flags), TILE), float32), np.empty((len(flags), TILE), np.uint8)
-    draws.fill_normal(stream, noise.reshape(n_cells))
-    memory, spread = float32(relaxation), float32(np.sqrt(1 - relaxation**2))
-    fresh = relaxation == 0
-    for j in range(len(flags)):
-        for i in range(TILE):
-            flag, mean, old = flags[j, i], means[j, i], latents[j, i] * scale[j]
-            sign = float32(1) if flag > 0 else float32(-1)
-            proposal = mean + memory * (old - mean) + spread * noise[j, i]
-            accepted = (sign * proposal > 0) | (flag == MISSING)
-            latents[j, i] = proposal if accepted & (flag != PADDING) else old
-            redraw[j, i] = (flag >= 0) & ((not accepted) if fresh else sign * mean < _CLEAR_OF_THRESHOLD)
+    """z ~ N(mean, 1), truncated to the sign of its flag; untruncated in a gap."""
+    n_cells, redraw = flags.size, np.empty((len(flags), TILE), np.uint8)
+    if relaxation == 0:
+        _propose(flags, means, latents, redraw, stream)
+    else:
+        _overrelax(flags, means, latents, redraw, scale, relaxation, stream)
 
     places = marked_places(redraw.reshape(n_cells))
     flat_flags, flat_means, flat_latents = flags.reshape(n_cells), means.reshape(-1), latents.reshape(-1)
