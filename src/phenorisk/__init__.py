@@ -6,14 +6,16 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from phenorisk.errors import InputError, InputWarning
     from phenorisk.models.hifm.estimator import HIFM
+    from phenorisk.models.hitf.estimator import HITF
     from phenorisk.models.loading import load
     from phenorisk.numerics.runtime import Runtime
 
-__all__ = ["HIFM", "InputError", "InputWarning", "Runtime", "load"]
+__all__ = ["HIFM", "HITF", "InputError", "InputWarning", "Runtime", "load"]
 
 # Imported on first use, so that the command line starts at once.
 _HOMES = {
     "HIFM": "models.hifm.estimator",
+    "HITF": "models.hitf.estimator",
     "InputError": "errors",
     "InputWarning": "errors",
     "Runtime": "numerics.runtime",

@@ -64,7 +64,7 @@ def init(
         _say(f"  {name}: left out ({reason}).")
     for name in study.audit.groups:
         _say(f"  {name}: a group to audit, not a predictor.")
-    if study.data.id is None:
+    if study.table.id is None:
         _say("No --id was given, so each row counts as a different patient.")
     first = "Read its guesses" if study.outcomes else "Move what you want to predict to [outcomes]"
     _say(f"{first}, then: phenorisk check {output}")

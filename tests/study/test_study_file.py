@@ -9,7 +9,8 @@ from phenorisk.errors import InputError
 from phenorisk.simulate import simulate_hospital
 from phenorisk.study import init_study
 from phenorisk.study.init import render_study
-from phenorisk.study.study_file import ModelSettings, Study, locate_data, read_study
+from phenorisk.study.settings import locate_data
+from phenorisk.study.study_file import ModelSettings, Study, read_study
 
 
 @pytest.fixture

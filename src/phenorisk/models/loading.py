@@ -4,12 +4,15 @@ import os
 
 from phenorisk.errors import InputError
 from phenorisk.models.hifm.estimator import HIFM
+from phenorisk.models.hitf.estimator import HITF
 from phenorisk.storage import read_model
 
-_KINDS = {"hifm": HIFM}
+Model = HIFM | HITF
+
+_KINDS: dict[str, type[Model]] = {"hifm": HIFM, "hitf": HITF}
 
 
-def load(path: str | os.PathLike[str]) -> HIFM:
+def load(path: str | os.PathLike[str]) -> Model:
     """The model that `save` wrote. No code in the file is run."""
     stored = read_model(path)
     if stored.kind not in _KINDS:

@@ -2,12 +2,15 @@
 
 from phenorisk.plots.curves import plot_calibration, plot_precision_recall, plot_roc
 from phenorisk.plots.parameters import plot_coefficients, plot_factor_weights, plot_loadings
+from phenorisk.plots.phenotypes import plot_links, plot_phenotypes
 
 __all__ = [
     "plot_calibration",
     "plot_coefficients",
     "plot_factor_weights",
+    "plot_links",
     "plot_loadings",
+    "plot_phenotypes",
     "plot_precision_recall",
     "plot_roc",
 ]

@@ -10,7 +10,7 @@ import pandas as pd
 
 from phenorisk.report.content import ReportContent
 from phenorisk.report.page import render_page
-from phenorisk.report.privacy import publish
+from phenorisk.report.privacy import Published, publish
 from phenorisk.storage import atomic_path
 
 _FORMULA_START = re.compile(r"[\t\r]|\s*[=+\-@]")
@@ -20,8 +20,25 @@ _SIGNED_NUMBER = re.compile(r"[+-](\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 def write_report(directory: str | os.PathLike[str], content: ReportContent) -> None:
     """Write the page, metrics.json and the tables into `directory`, all with small counts hidden."""
     folder = Path(directory)
-    published = publish(content.cohort, content.evaluation)
+    published = publish(content.cohort, content.evaluation) if content.evaluation else None
     page = render_page(content, published)
+    results, details = _risk_tables(content, published) if published else ({}, {})
+    details |= {name: table for section in content.sections for name, table in section.tables.items()}
+    for name, table in (results | details).items():
+        write_csv(table, folder / "tables" / f"{name}.csv")
+    summary = {"title": content.title, "models": content.models, "verdict": content.verdict}
+    summary |= {section.name: section.headline for section in content.sections}
+    records = {
+        name: table.astype(object).where(table.notna(), None).to_dict("records") for name, table in results.items()
+    }
+    texts = {"metrics.json": json.dumps(summary | records, indent=1, allow_nan=False) + "\n", "report.html": page}
+    for name, text in texts.items():
+        with atomic_path(folder / name) as temporary:
+            temporary.write_text(text, encoding="utf-8")
+
+
+def _risk_tables(content: ReportContent, published: Published) -> tuple[dict[str, pd.DataFrame], ...]:
+    """Those that metrics.json holds too, and the rest."""
     results = {
         "cohort": published.cohort,
         "metrics": published.metrics,
@@ -35,16 +52,7 @@ def write_report(directory: str | os.PathLike[str], content: ReportContent) -> N
         "factors": content.factors,
         "diagnostics": content.diagnostics,
     }
-    for name, table in (results | details).items():
-        write_csv(table, folder / "tables" / f"{name}.csv")
-    summary = {"title": content.title, "models": content.evaluation.models, "verdict": content.verdict}
-    records = {
-        name: table.astype(object).where(table.notna(), None).to_dict("records") for name, table in results.items()
-    }
-    texts = {"metrics.json": json.dumps(summary | records, indent=1, allow_nan=False) + "\n", "report.html": page}
-    for name, text in texts.items():
-        with atomic_path(folder / name) as temporary:
-            temporary.write_text(text, encoding="utf-8")
+    return results, details
 
 
 def write_csv(frame: pd.DataFrame, path: str | os.PathLike[str], *, private: bool = False) -> None:

@@ -30,9 +30,8 @@ _SVG_SETTINGS: dict[Any, Any] = {
 _N_DIAGNOSTICS = 8
 
 
-def render_page(content: ReportContent, published: Published) -> str:
+def render_page(content: ReportContent, published: Published | None) -> str:
     """The page. Counts, metrics and curves come from `published` alone."""
-    models = content.evaluation.models
     environment = Environment(
         loader=PackageLoader("phenorisk.report"),
         autoescape=True,
@@ -44,24 +43,31 @@ def render_page(content: ReportContent, published: Published) -> str:
     environment.tests["missing"] = pd.isna
     # The user's own Matplotlib settings must not change the report.
     with mpl.rc_context(_SVG_SETTINGS | {"text.usetex": False, "text.parse_math": True}):
-        outcomes = [_outcome_section(outcome, content, published) for outcome in published.metrics["outcome"].unique()]
-        factors = _factor_section(content.loadings, content.factors)
+        risk = _risk_sections(content, published) if published else {}
+        sections = [(part, {key: _svg(draw()) for key, draw in part.figures.items()}) for part in content.sections]
     return environment.get_template("report.html").render(
+        **risk,
         title=content.title,
-        models=models,
-        headline=wording.headline(published, models),
-        answers=wording.answers(published, models[0]),
-        cohort=_cohort_rows(published.cohort),
-        outcomes=outcomes,
-        factors=factors,
-        verdict=content.verdict,
-        diagnostics=_worst_diagnostics(content.diagnostics),
+        models=content.models,
+        sections=sections,
         notes=content.notes,
         leaks=content.leaks,
         settings=content.settings,
         metric_names=wording.METRIC_NAMES,
         small_count=SMALL_COUNT,
     )
+
+
+def _risk_sections(content: ReportContent, published: Published) -> dict[str, Any]:
+    return {
+        "headline": wording.headline(published, content.models),
+        "answers": wording.answers(published, content.models[0]),
+        "cohort": _cohort_rows(published.cohort),
+        "outcomes": [_outcome_section(name, content, published) for name in published.metrics["outcome"].unique()],
+        "factors": _factor_section(content.loadings, content.factors),
+        "verdict": content.verdict,
+        "diagnostics": _worst_diagnostics(content.diagnostics),
+    }
 
 
 def _svg(figure: Figure) -> Markup:
@@ -88,7 +94,7 @@ def _outcome_section(outcome: str, content: ReportContent, published: Published)
             table[(table["outcome"] == outcome) & (table["population"] == population)]
             for table in (published.differences, published.curves)
         )
-        curves = curves.astype({"model": pd.CategoricalDtype(content.evaluation.models)})
+        curves = curves.astype({"model": pd.CategoricalDtype(content.models)})
         groups.append(
             {
                 "population": population,

@@ -9,6 +9,7 @@ from phenorisk.errors import SMALL_COUNT
 from phenorisk.evaluation import OVERALL, Evaluation
 from phenorisk.evaluation.comparison import population_labels
 from phenorisk.evaluation.curves import COUNT_COLUMNS, N_FINE_BINS, curve_points, even_edges, stack_curves
+from phenorisk.numerics.counts import is_small
 
 HIDDEN = "hidden"
 NOT_ESTIMABLE = "not estimable"
@@ -47,11 +48,7 @@ def publish(cohort: pd.DataFrame, evaluation: Evaluation) -> Published:
     )
     metrics, differences = (_masked(table, hidden) for table in (evaluation.metrics, evaluation.differences))
     differences["better"] = differences["better"].where(differences["status"] == "", "")
-    return Published(cohort, metrics, differences, _rounded(_safe_curves(evaluation, hidden)))
-
-
-def _is_small(counts: np.ndarray | pd.DataFrame | pd.Series) -> np.ndarray:
-    return np.asarray((counts > 0) & (counts <= SMALL_COUNT))
+    return Published(cohort, metrics, differences, rounded(_safe_curves(evaluation, hidden)))
 
 
 def _is_among(table: pd.DataFrame, groups: set[tuple[str, str]]) -> np.ndarray:
@@ -84,11 +81,11 @@ def _to_hide(counts: pd.DataFrame, already: set[str]) -> set[str]:
 
     A group goes in both splits at once: they are stratified alike, so either would give the other away.
     """
-    hidden = already | set(counts.index[_is_small(counts).any(axis=1)])
+    hidden = already | set(counts.index[is_small(counts).any(axis=1)])
     parts = counts.drop(index=OVERALL)
     for partner in parts.sum(axis=1).sort_values(kind="stable").index:
         covered = parts[parts.index.isin(hidden)]
-        if len(covered) == 1 or _is_small(covered.sum()).any():
+        if len(covered) == 1 or is_small(covered.sum()).any():
             hidden.add(partner)
     return hidden
 
@@ -116,10 +113,10 @@ def _masked(table: pd.DataFrame, hidden: set[tuple[str, str]]) -> pd.DataFrame:
     is_hidden = _is_among(table, hidden)
     status = np.select([is_hidden, table["estimate"].isna()], [HIDDEN, NOT_ESTIMABLE], "")
     values = {name: table[name].astype(float).mask(is_hidden) for name in _INTERVAL}
-    return _rounded(table.assign(**values, status=status))
+    return rounded(table.assign(**values, status=status))
 
 
-def _rounded(table: pd.DataFrame) -> pd.DataFrame:
+def rounded(table: pd.DataFrame) -> pd.DataFrame:
     """Few digits, so that no exact sum of a few patients' risks can be recovered from differences."""
     numbers = table.select_dtypes("float")
     return table.assign(**numbers.map(lambda value: float(f"{value:.{_DIGITS}g}")))

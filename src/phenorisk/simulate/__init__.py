@@ -1,5 +1,6 @@
 """Generators with known truth, for the demo, tests and benchmarks."""
 
 from phenorisk.simulate.hospital import Hospital, simulate_hospital
+from phenorisk.simulate.phenotypes import Lists, simulate_phenotypes, simulate_prescribing
 
-__all__ = ["Hospital", "simulate_hospital"]
+__all__ = ["Hospital", "Lists", "simulate_hospital", "simulate_phenotypes", "simulate_prescribing"]

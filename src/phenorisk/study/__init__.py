@@ -4,15 +4,15 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from phenorisk.study.check import check_study as check_study
     from phenorisk.study.demo import run_demo as run_demo
     from phenorisk.study.init import init_study as init_study
+    from phenorisk.study.plan import check_study as check_study
     from phenorisk.study.run import run_study as run_study
     from phenorisk.study.score import score_table as score_table
 
 # Lazy, so that writing a study file does not wait for the models and Matplotlib to load.
 _MODULES = {
-    "check_study": "check",
+    "check_study": "plan",
     "init_study": "init",
     "run_demo": "demo",
     "run_study": "run",

@@ -1,6 +1,5 @@
 """One pass over a study's data: every problem in it, and if there is none, the split cohort that a run fits."""
 
-import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,7 +12,8 @@ from phenorisk.models.hifm.estimator import HIFM
 from phenorisk.study.columns import find_columns
 from phenorisk.study.findings import Findings, count_rows
 from phenorisk.study.populations import ALL, OTHER, TARGET, parse_target, populations_by_column, populations_by_target
-from phenorisk.study.study_file import Study, locate_data, read_study
+from phenorisk.study.settings import locate_data
+from phenorisk.study.study_file import Study
 from phenorisk.tables import Encoded, Kind, Schema, guess_kind, read_table, to_labels, to_numbers
 
 MIN_TRAINING_PATIENTS = 30
@@ -36,15 +36,6 @@ class Cohort:
     leaks: list[Leak]
 
 
-def check_study(study: str | os.PathLike[str]) -> Findings:
-    """Every error and warning that a run would meet in the data. A study or table that cannot be read is raised."""
-    settings = read_study(Path(study))
-    findings, cohort = build_cohort(settings, Path(study))
-    if cohort is not None:
-        findings.warnings += _describe_eventless(settings, cohort) + describe_leaks(cohort.leaks)
-    return findings
-
-
 def describe_leaks(leaks: list[Leak]) -> list[str]:
     return [
         f"Possible leak: {leak.predictor!r} for the outcome {leak.outcome!r}. {leak.reason} "
@@ -55,7 +46,7 @@ def describe_leaks(leaks: list[Leak]) -> list[str]:
 
 def build_cohort(study: Study, path: Path) -> tuple[Findings, Cohort | None]:
     """Each check runs on whatever passed the ones before it, so that one mistake does not hide the rest."""
-    findings = Findings(locate_data(study.data.path, path.parent), study.conflicts())
+    findings = Findings(locate_data(study.table.path, path.parent), study.conflicts())
     try:
         HIFM(**study.model.chosen()).check_settings()
     except InputError as error:
@@ -101,12 +92,12 @@ def _name_columns(table: pd.DataFrame, study: Study, findings: Findings) -> pd.D
 def _identify_patients(table: pd.DataFrame, study: Study, findings: Findings) -> np.ndarray:
     """A number for each row's patient."""
     rows = np.arange(len(table))
-    if study.data.id is None:
+    if study.table.id is None:
         _doubt_one_row_per_patient(table, study, findings)
-    elif study.data.id in table:
+    elif study.table.id in table:
         with findings.collecting():
-            ids = to_labels(table[study.data.id])
-            if study.data.one_row_per_patient and ids.dropna().duplicated().any():
+            ids = to_labels(table[study.table.id])
+            if study.table.one_row_per_patient and ids.dropna().duplicated().any():
                 findings.errors.append(f"Ids in {ids.name!r} repeat. Remove one_row_per_patient, or the repeats.")
             if n_missing := int(ids.isna().sum()):
                 findings.warnings.append(
@@ -228,7 +219,7 @@ def _check_events(outcome: pd.Series, binary: bool, train: np.ndarray, test: np.
         )
 
 
-def _describe_eventless(study: Study, cohort: Cohort) -> list[str]:
+def describe_eventless(study: Study, cohort: Cohort) -> list[str]:
     """A run leaves this warning to the fitted model."""
     binary = [name for name in cohort.outcomes if study.outcomes[name] == "binary"]
     events = cohort.outcomes[binary].iloc[cohort.train].groupby(cohort.populations).sum()

@@ -10,19 +10,23 @@ from phenorisk.errors import SMALL_COUNT, InputError
 
 @dataclass
 class Findings:
-    """What is wrong with the file `source`. An error stops a run; a warning states a treatment or a doubt."""
+    """What is wrong with the file `source`. An error stops a run; a warning states a treatment or a doubt.
+
+    `inputs` are the other files that were read, which no output may replace.
+    """
 
     source: Path
     errors: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    inputs: list[Path] = field(default_factory=list)
 
     @contextmanager
-    def collecting(self) -> Iterator[None]:
+    def collecting(self, prefix: str = "") -> Iterator[None]:
         """Keep the block's InputError, a problem for each line, and go on after the block."""
         try:
             yield
         except InputError as error:
-            self.errors.extend(line for line in str(error).splitlines() if line not in self.errors)
+            self.errors.extend(prefix + line for line in str(error).splitlines() if prefix + line not in self.errors)
 
     def raise_errors(self) -> None:
         if self.errors:

@@ -11,11 +11,13 @@ import pandas as pd
 
 from phenorisk.errors import InputError
 from phenorisk.storage import atomic_path
+from phenorisk.study import phenotype_settings
 from phenorisk.study.columns import find_columns
 from phenorisk.study.findings import Findings
 from phenorisk.study.outputs import refuse_overwriting
 from phenorisk.study.populations import parse_target
-from phenorisk.study.study_file import FORMAT_VERSION, Study, locate_data, validate_study
+from phenorisk.study.settings import locate_data
+from phenorisk.study.study_file import FORMAT_VERSION, Study, validate_study
 from phenorisk.tables import guess_kind, read_table
 
 _LEFT_OUT = {
@@ -65,10 +67,12 @@ groups = {groups}
 # The share of patients held out from fitting, to measure the model on.
 test_share = {test_share}
 
+{sections}
 [model]
 # HIFM's settings. Remove the # from a line to replace the default.
 {model}
 """
+_EXAMPLE_SECTIONS = [phenotype_settings.EXAMPLE]
 _EXAMPLE_POPULATIONS = {"column": "site", "target": "age >= 75"}
 _EXAMPLE_SETTINGS = {
     "inference": "gibbs",
@@ -176,18 +180,18 @@ def write_study(study: Study, path: Path) -> None:
 
 
 def render_study(study: Study) -> str:
-    if study.data.id is None:
+    if study.table.id is None:
         patients = (
             '# If a patient can have several rows, replace the next line with id = "the column that names them".\n'
             "one_row_per_patient = true"
         )
     else:
-        patients = f"id = {_value(study.data.id)}  # a patient's rows stay on one side of the split"
+        patients = f"id = {_value(study.table.id)}  # a patient's rows stay on one side of the split"
     return _TEMPLATE.format(
         format_version=study.format_version,
         title=_value(study.title),
         seed=study.seed,
-        path=_value(study.data.path),
+        path=_value(study.table.path),
         patients=patients,
         outcomes=_lines(study.outcomes, {} if study.outcomes else {"died": "binary"}),
         populations=_lines(study.populations.model_dump(exclude_none=True), _EXAMPLE_POPULATIONS),
@@ -195,6 +199,7 @@ def render_study(study: Study) -> str:
         groups=_value(study.audit.groups),
         left_out=_lines(study.left_out, {}),
         test_share=study.split.test_share,
+        sections="\n".join(_EXAMPLE_SECTIONS),
         model=_lines(study.model.chosen(), _EXAMPLE_SETTINGS),
     )
 

@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 
 from phenorisk.errors import InputError, InputWarning
+from phenorisk.models.hifm.estimator import HIFM
 from phenorisk.models.loading import load
 from phenorisk.report import write_csv
 from phenorisk.study.columns import find_columns
@@ -36,7 +37,9 @@ def score_table(
         refuse_overwriting(Path(output), [Path(model), Path(data)])
         if Path(output).suffix.lower() in _NOT_CSV:
             raise InputError(f"Scores are written as CSV, so {output} would be misnamed. End the name with .csv.")
-    fitted, table, findings = load(model), read_table(Path(data)), Findings(Path(data))
+    if not isinstance(fitted := load(model), HIFM):
+        raise InputError(f"{model} is not a risk model. Give a model.phenorisk, or use this one from Python.")
+    table, findings = read_table(Path(data)), Findings(Path(data))
     id_column, target = (_stored_text(fitted.study_, key, model) for key in ("id", "target"))
     needed = [id_column, *(column.name for column in fitted.schema_.columns), None if target else fitted.population]
     spelled = find_columns(table, filter(None, needed), findings)

@@ -1,26 +1,22 @@
 """What a study file may say, and how it is read."""
 
-import os
-import re
 import tomllib
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, get_args, get_origin
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import Field, ValidationError, model_validator
 
 from phenorisk.errors import InputError
+from phenorisk.study.phenotype_settings import Phenotypes
+from phenorisk.study.settings import Settings
 from phenorisk.tables import Kind
 
 FORMAT_VERSION = 1
 MAX_BYTES = 16 * 2**20
 
 
-class _Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", strict=True, frozen=True)
-
-
-class Data(_Section):
+class Data(Settings):
     path: str = Field(min_length=1)
     id: str | None = None
     one_row_per_patient: bool = False
@@ -32,7 +28,7 @@ class Data(_Section):
         return self
 
 
-class Populations(_Section):
+class Populations(Settings):
     column: str | None = None
     target: str | None = None
 
@@ -43,15 +39,15 @@ class Populations(_Section):
         return self
 
 
-class Audit(_Section):
-    groups: list[str] = []
+class Audit(Settings):
+    groups: list[str] = Field(default=[])
 
 
-class Split(_Section):
+class Split(Settings):
     test_share: float = Field(default=0.25, gt=0, lt=1)
 
 
-class ModelSettings(_Section):
+class ModelSettings(Settings):
     """Arguments of HIFM. The model has the defaults and the limits."""
 
     inference: Literal["variational", "gibbs"] | None = None
@@ -68,24 +64,32 @@ class ModelSettings(_Section):
         return self.model_dump(exclude_none=True)
 
 
-class Study(_Section):
+class Study(Settings):
     format_version: Literal[1]
     title: str = "Risk study"
     seed: int = Field(default=0, ge=0, lt=2**32)
-    data: Data
-    outcomes: dict[str, Literal["binary", "continuous"]] = {}
+    data: Data | None = None
+    outcomes: dict[str, Literal["binary", "continuous"]] = Field(default={})
     populations: Populations = Populations()
-    predictors: dict[str, Kind] = {}
+    predictors: dict[str, Kind] = Field(default={})
     audit: Audit = Audit()
-    left_out: dict[str, str] = {}
+    left_out: dict[str, str] = Field(default={})
     split: Split = Split()
     model: ModelSettings = ModelSettings()
+    phenotypes: Phenotypes | None = None
+
+    @property
+    def table(self) -> Data:
+        """[data], which only a study of optional sections alone can do without."""
+        if self.data is None:
+            raise InputError("The study has no [data] section. Add one, with the table's path and its id column.")
+        return self.data
 
     def conflicts(self) -> list[str]:
         """A message for each column that has two roles. Any column may also be audited."""
         roles: dict[str | None, list[str]] = {}
         listed: dict[str, Iterable[str | None]] = {
-            "the patient id": [self.data.id],
+            "the patient id": [self.table.id],
             "an outcome": list(self.outcomes),
             "the population column": [self.populations.column],
             "a predictor": list(self.predictors),
@@ -101,7 +105,7 @@ class Study(_Section):
         ]
 
     def used_columns(self) -> list[str]:
-        names = [self.data.id, *self.outcomes, self.populations.column, *self.predictors, *self.audit.groups]
+        names = [self.table.id, *self.outcomes, self.populations.column, *self.predictors, *self.audit.groups]
         return [name for name in dict.fromkeys(names) if name is not None]
 
 
@@ -138,19 +142,11 @@ def _explain(mistake: Any) -> str:
     if mistake["type"] == "extra_forbidden":
         section: Any = Study
         for name in mistake["loc"][:-1]:
-            section = section.model_fields[name].annotation
+            section = get_args(section)[1] if get_origin(section) is dict else section.model_fields[name].annotation
+            section = get_args(section)[0] if type(None) in get_args(section) else section
         return f"unknown key; the keys here are {', '.join(section.model_fields)}"
     if mistake["type"] == "missing":
         return "missing; add it"
     if mistake["type"] == "value_error":
         return str(mistake["ctx"]["error"])
     return f"{mistake['msg']}, not {mistake['input']!r}"
-
-
-def locate_data(written: str, folder: Path) -> Path:
-    """The file that a path means: variables and ~ expanded, and relative to `folder`."""
-    path = folder / Path(os.path.expandvars(written)).expanduser()
-    unset = [name for name in re.findall(r"\$\{?(\w+)", written) if name not in os.environ]
-    if unset and not path.exists():
-        raise InputError(f"The data path {written} uses the environment variable {unset[0]}, which is not set. Set it.")
-    return path

@@ -136,7 +136,7 @@ def guess_from_tally(column: Tally) -> Guess:
         return "date"
     if column.n_levels == 2:
         return "binary"
-    words = " ".join(re.findall(r"[a-z]+|\d+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", column.name).lower()))
+    words = _words(column.name)
     if _PATIENT_ID_NAME.fullmatch(words):
         return "id"
     if isinstance(column.dtype, pd.CategoricalDtype):
@@ -145,6 +145,14 @@ def guess_from_tally(column: Tally) -> Guess:
         return "id" if _is_nearly_unique(column) else "categorical"
     numbers = [number_of(label) for label in column.values] if is_text else column.values
     return _guess_for_numbers(column, np.array(numbers, dtype=np.float64), words)
+
+
+def _words(name: str) -> str:
+    return " ".join(re.findall(r"[a-z]+|\d+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
+
+
+def is_named_like_id(name: str) -> bool:
+    return any(pattern.fullmatch(_words(name)) for pattern in (_PATIENT_ID_NAME, _ID_NAME))
 
 
 def _is_nearly_unique(column: Tally) -> bool:

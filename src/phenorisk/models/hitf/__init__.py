@@ -1,0 +1,1 @@
+"""Hidden interaction tensor factorisation: phenotypes and links from lists that were never linked."""

@@ -1,0 +1,84 @@
+"""Choose the number of phenotypes by how well they predict the hidden items of held-out patients."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from phenorisk.models.hitf.em import Solver
+from phenorisk.models.hitf.lanes import padded
+from phenorisk.models.hitf.passes import cell_means, ratios_and_loss
+from phenorisk.models.hitf.records import Factors, Records
+from phenorisk.models.hitf.start import merge_start
+from phenorisk.numerics.runtime import Runtime
+
+LADDER = (2, 3, 5, 8, 12, 18, 27, 40, 60, 90, 135, 200)
+
+_HELD_OUT_SHARE, _MOST_HELD_OUT = 0.2, 3000
+_N_FOLDS, _SMOOTHING, _PSEUDO_COUNT, _PROJECTION_PASSES = 10, 0.01, 0.05, 20
+_FIT_PASSES = 80
+_PATIENCE = 2
+
+
+class RankSearch(NamedTuple):
+    """Each rank's held-out loss for a patient, and the standard error of its gap to the best."""
+
+    chosen: int
+    ranks: np.ndarray
+    losses: np.ndarray
+    errors: np.ndarray
+
+
+def choose_rank(
+    records: Records, patients: np.ndarray, solver: Solver, rng: np.random.Generator, runtime: Runtime
+) -> RankSearch:
+    """Climb the ladder until two rungs in a row bring no gain, then look between the best rung and its neighbours.
+
+    The choice is the smallest rank within one paired standard error of the best.
+    """
+    everyone = rng.permutation(np.unique(patients))
+    is_held = np.isin(patients, everyone[: min(round(_HELD_OUT_SHARE * len(everyone)), _MOST_HELD_OUT)])
+    held, train = records.take(is_held), records.take(~is_held)
+    folds = rng.permutation(records.n_items) % _N_FOLDS
+    ladder = [rank for rank in LADDER if rank <= max(2, min(records.n_items // 2, train.n_patients // 10))]
+    losses: dict[int, np.ndarray] = {}
+
+    def best_after(*ranks: int) -> int:
+        for rank in sorted(set(ranks) - set(losses)):
+            runtime.report("Choosing the number of phenotypes", len(losses), len(LADDER) + 4)
+            fit = solver.descend(train, merge_start(train, rank, solver, rng), _FIT_PASSES)
+            losses[rank] = hidden_item_loss(held, fit.factors, folds, solver)
+        return min(losses, key=lambda rank: losses[rank].mean())
+
+    for rung, rank in enumerate(ladder):
+        if rung - ladder.index(best := best_after(rank)) >= _PATIENCE:
+            break
+    for _ in range(2):
+        tried = sorted(losses)
+        neighbours = tried[max(tried.index(best) - 1, 0) : tried.index(best) + 2]
+        best = best_after(*(round(np.sqrt(best * other)) for other in neighbours))
+    runtime.report("Choosing the number of phenotypes", len(LADDER) + 4, len(LADDER) + 4)
+    ranks = np.array(sorted(losses))
+    table = np.array([losses[rank] for rank in ranks])
+    gaps = table - losses[best]
+    errors = gaps.std(axis=1, ddof=1) / np.sqrt(held.n_patients)
+    return RankSearch(int(ranks[gaps.mean(axis=1) <= errors][0]), ranks, table.mean(axis=1), errors)
+
+
+def hidden_item_loss(held: Records, fit: Factors, folds: np.ndarray, solver: Solver) -> np.ndarray:
+    """Each patient's loss, with each fold of items predicted from the others. Zeros count too."""
+    means = fit.scores.mean(axis=0, dtype=np.float64)
+    # Unsmoothed, one item that a phenotype had never met would outweigh all the rest.
+    profiles = (1 - _SMOOTHING) * fit.profiles + _SMOOTHING * (fit.profiles @ means / means.sum())[:, None]
+    losses = np.zeros(held.n_patients)
+    for fold in np.unique(folds):
+        seen, hidden = (replace(held, cells=held.cells[:, mask]) for mask in (folds != fold, folds == fold))
+        used, unused = profiles[folds != fold], profiles[folds == fold]
+        scores = solver.project_with_prior(seen, used, means, _PSEUDO_COUNT, used.sum(axis=0), _PROJECTION_PASSES)
+        block = hidden.block(slice(0, held.n_patients))
+        predicted = cell_means(block, padded(scores), padded(unused))
+        losses += scores @ unused.sum(axis=0)
+        for patient in np.flatnonzero(np.diff(block.starts)):
+            entries = slice(block.starts[patient], block.starts[patient + 1])
+            losses[patient] += ratios_and_loss(block.values[entries], predicted[entries])
+    return losses

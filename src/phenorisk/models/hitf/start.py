@@ -1,0 +1,58 @@
+"""Where a fit starts: over-fit at twice the rank, then merge the components that differ least."""
+
+import numpy as np
+from scipy.special import xlogy
+
+from phenorisk.models.hitf.em import Solver, normalised
+from phenorisk.models.hitf.records import Factors, Records
+
+_PASSES, _PLAIN_PASSES = 40, 5
+_LIFT = 1e-3
+
+
+def random_start(records: Records, rank: int, solver: Solver, rng: np.random.Generator) -> Factors:
+    scores = 1 - rng.random((records.n_patients, rank), np.float32)
+    scores *= (np.maximum(records.counts().sum(axis=1), 1) / scores.sum(axis=1))[:, None]
+    return Factors(scores, normalised(records, rng.random((records.n_items, rank)), solver.first_shares(records)))
+
+
+def merge_start(records: Records, rank: int, solver: Solver, rng: np.random.Generator) -> Factors:
+    wide = solver.descend(records, random_start(records, 2 * rank, solver, rng), _PASSES, _PLAIN_PASSES)
+    return merged(records, wide.factors, rank)
+
+
+def merged(records: Records, factors: Factors, rank: int) -> Factors:
+    """Join the pair of components whose union adds least entropy, until `rank` remain."""
+    counts = (factors.profiles * factors.scores.sum(axis=0, dtype=np.float64)).T.copy()
+    scores, entropy, alive = factors.scores.T.copy(), _entropy(counts), np.ones(len(counts), bool)
+    costs = np.full((len(counts), len(counts)), np.inf)
+
+    def price(component: int, others: np.ndarray) -> None:
+        added = _entropy(counts[component] + counts[others]) - entropy[component] - entropy[others]
+        costs[component, others] = costs[others, component] = added
+
+    for component in range(1, len(counts)):
+        price(component, np.arange(component))
+    for _ in range(len(counts) - rank):
+        kept, gone = divmod(int(costs.argmin()), len(costs))
+        counts[kept] += counts[gone]
+        scores[kept] += scores[gone]
+        entropy[kept], alive[gone] = _entropy(counts[kept]), False
+        costs[gone] = costs[:, gone] = np.inf
+        price(kept, np.setdiff1d(np.flatnonzero(alive), kept))
+    shares = records.by_modality(factors.profiles).mean(axis=1)
+    return lifted(records, Factors(scores[alive].T, normalised(records, counts[alive].T.copy(), shares)))
+
+
+def lifted(records: Records, factors: Factors, amount: float = _LIFT) -> Factors:
+    """Raise every entry a little, since an update barely moves one that sits at the floor."""
+    shares = records.by_modality(factors.profiles).mean(axis=1)
+    means = records.per_item(shares / records.by_modality(np.ones(records.n_items)))
+    scores = factors.scores + amount * factors.scores.mean(axis=1, keepdims=True)
+    return Factors(scores, normalised(records, factors.profiles + amount * means[:, None], shares))
+
+
+def _entropy(counts: np.ndarray) -> np.ndarray:
+    """Of each row's events over all items. The modalities' shares are common, so they cancel in a merge's cost."""
+    total = counts.sum(axis=-1)
+    return xlogy(total, total) - (counts * np.log(counts)).sum(axis=-1)

@@ -1,0 +1,89 @@
+"""The report's part on phenotypes and links, with small counts hidden."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from phenorisk.errors import SMALL_COUNT
+from phenorisk.models.hitf.estimator import HITF
+from phenorisk.numerics.counts import is_small
+from phenorisk.plots.phenotypes import plot_links, plot_phenotypes
+from phenorisk.report.content import Section
+from phenorisk.report.privacy import HIDDEN, rounded
+
+OUTCOME_COLUMNS = ["outcome", "binary", "phenotype", "n_with", "sum_with", "n_without", "sum_without"]
+
+_STABLE = 0.9
+_N_ITEMS, _N_DRAWN_ITEMS, _N_DRAWN, _N_LISTED_LINKS = 20, 5, 12, 25
+_CELLS = ["both", "source_only", "target_only", "neither"]
+
+
+def phenotype_section(model: HITF, pairs: Sequence[Sequence[str]], by_outcome: pd.DataFrame | None) -> Section:
+    """`model` has no rare item. `by_outcome` has `OUTCOME_COLUMNS`, in raw counts of held-out patients."""
+    phenotypes, items = model.phenotypes(), model.phenotype_items(_N_ITEMS)
+    carriers = (phenotypes["prevalence"] * model.n_rows_).round()
+    hidden = is_small(carriers) | is_small(model.n_rows_ - carriers)
+    phenotypes = phenotypes.assign(
+        prevalence=phenotypes["prevalence"].mask(hidden), status=np.where(hidden, HIDDEN, "")
+    )
+    links = {(source, target): _published_links(model.links(source, target)) for source, target in pairs}
+    tables = {"phenotypes": phenotypes, "phenotype_items": items, "phenotype_ranks": model.rank_search_}
+    if links:
+        tables["links"] = pd.concat(links, names=["source_table", "target_table"]).droplevel(-1).reset_index()
+    if by_outcome is not None:
+        tables["phenotype_outcomes"] = _published_outcomes(by_outcome)
+    tables = {name: rounded(table) for name, table in tables.items()}
+    drawn = phenotypes.head(_N_DRAWN)
+    figures = {"phenotypes": partial(plot_phenotypes, drawn, items[items["rank"] <= _N_DRAWN_ITEMS])}
+    figures |= {f"links-{n}": partial(plot_links, table) for n, table in enumerate(links.values()) if len(table)}
+    context = {
+        "phenotypes": list(phenotypes.itertuples()),
+        "n_drawn": len(drawn),
+        "chosen": len(model.rank_search_) > 0,
+        "sparsity": model.sparsity_,
+        "similarity": model.similarity_,
+        "verdict": model.verdict_,
+        "links": [(*pair, len(table), list(table.head(_N_LISTED_LINKS).itertuples())) for pair, table in links.items()],
+        "outcomes": {} if by_outcome is None else _outcome_rows(tables["phenotype_outcomes"], phenotypes),
+    }
+    return Section("phenotypes", "Phenotypes", _headline(phenotypes, model), tables, figures, context)
+
+
+def _headline(phenotypes: pd.DataFrame, model: HITF) -> str:
+    text = f"Phenotypes found in the {' and '.join(model.kinds_)} of {model.n_rows_:,} patients: {len(phenotypes)}."
+    if phenotypes["stability"].notna().all():
+        text += f" Those that recur from other random starts: {(phenotypes['stability'] >= _STABLE).sum()}."
+    return text if model.converged_ else f"{text} {model.verdict_}"
+
+
+def _published_links(links: pd.DataFrame) -> pd.DataFrame:
+    """Pairs that over 10 patients share. Rates go if they would give a small count away."""
+    links = links[links["both"] > SMALL_COUNT].reset_index(drop=True)
+    hidden = is_small(links[_CELLS]).any(axis=1)
+    return links[["source", "target", "strength"]].assign(
+        patients=links["both"].mask(hidden).astype("Int64"),
+        rate_with=(links["both"] / (links["both"] + links["source_only"])).mask(hidden),
+        rate_without=(links["target_only"] / (links["target_only"] + links["neither"])).mask(hidden),
+        status=np.where(hidden, HIDDEN, ""),
+    )
+
+
+def _published_outcomes(table: pd.DataFrame) -> pd.DataFrame:
+    sizes, sums = (table[[f"{start}_with", f"{start}_without"]].to_numpy(float) for start in ("n", "sum"))
+    few_events = is_small(np.hstack([sums, sizes - sums])).any(axis=1) & table["binary"].to_numpy(bool)
+    hidden = is_small(sizes).any(axis=1) | few_events
+    means = sums / np.where(hidden[:, None] | (sizes == 0), np.nan, sizes)
+    return table[["outcome", "binary", "phenotype"]].assign(
+        patients=table["n_with"].mask(hidden).astype("Int64"),
+        mean_with=means[:, 0],
+        mean_without=means[:, 1],
+        status=np.where(hidden, HIDDEN, ""),
+    )
+
+
+def _outcome_rows(table: pd.DataFrame, phenotypes: pd.DataFrame) -> dict[str, list]:
+    shown = table.merge(phenotypes[["phenotype", "name"]]).dropna(subset="mean_with")
+    shown = shown.sort_values("mean_with", ascending=False, kind="stable")
+    return {outcome: list(shown[shown["outcome"] == outcome].itertuples()) for outcome in table["outcome"].unique()}

@@ -1,0 +1,22 @@
+"""What every section of a study file shares."""
+
+import os
+import re
+from pathlib import Path
+
+from pydantic import BaseModel, ConfigDict
+
+from phenorisk.errors import InputError
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, frozen=True)
+
+
+def locate_data(written: str, folder: Path) -> Path:
+    """The file that a path means: variables and ~ expanded, and relative to `folder`."""
+    path = folder / Path(os.path.expandvars(written)).expanduser()
+    unset = [name for name in re.findall(r"\$\{?(\w+)", written) if name not in os.environ]
+    if unset and not path.exists():
+        raise InputError(f"The data path {written} uses the environment variable {unset[0]}, which is not set. Set it.")
+    return path
