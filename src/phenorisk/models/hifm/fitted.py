@@ -7,7 +7,6 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit
 
 from phenorisk.models.hifm import results
 from phenorisk.models.hifm.bridge import Bridge
@@ -54,8 +53,8 @@ class Fitted:
         """(row, outcome, 3): a risk or mean, and the ends of its interval, which are meaningless without a level."""
         layout = self.layout
         if self.layers:
-            linear = results.normal_summary(*self.layers[population].predict(cells, level is not None), level or 0)
-            summary = np.where(layout.binary, expit(linear), linear)
+            linear = *self.layers[population].predict(cells, level is not None), level or 0
+            summary = np.where(layout.binary, results.risk_summary(*linear), results.normal_summary(*linear))
         else:
             draws = self.stage.predictive_draws(layout.cells(cells), population, layout.outcome_columns)
             summary = results.summarise(draws, level or 0)

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtri
+from scipy.special import expit, ndtri
 
 from phenorisk.models.hifm import implied
 from phenorisk.models.hifm.factor_stage import FactorStage
@@ -32,6 +32,13 @@ def normal_summary(mean: np.ndarray, sd: np.ndarray, level: float) -> np.ndarray
     """Like `summarise`, for a normal posterior."""
     reach = ndtri((1 + level) / 2) * sd
     return np.stack([mean, mean - reach, mean + reach])
+
+
+def risk_summary(log_odds: np.ndarray, sd: np.ndarray, level: float) -> np.ndarray:
+    """The fitted risk is a mean over the doubt, so the true log-odds centre a little further from zero than its own."""
+    centre = log_odds + sd**2 / 2 * np.tanh(log_odds / (2 + sd**2 / 3))
+    _, low, high = normal_summary(centre, sd, level)
+    return expit([log_odds, np.minimum(low, log_odds), np.maximum(high, log_odds)])
 
 
 def with_intervals(summaries: Sequence[np.ndarray]) -> dict[str, np.ndarray]:

@@ -64,17 +64,12 @@ def list_effects(terms: Terms, moments: Moments, sources: np.ndarray) -> Effects
     variances = np.maximum(moments.variances, (SMALL_COUNT + 1) / n_rows) + 1e-3
     # Rare flags tend to have larger effects, though less so than standardising them would assume.
     scales = np.select([kinds == Kind.FLAG, kinds == Kind.LINE], [(variances / 0.03) ** -0.25, variances**-0.5], 1.0)
-    scales[parts["products"]] = parent_scales(terms)[terms.pairs].prod(axis=0)
+    scales[parts["products"]] = terms.parent_scales[terms.pairs].prod(axis=0)
     shared = np.array([columns, scales, np.zeros_like(scales), np.full_like(scales, EVERYONE), kinds, groups])
     cut = parts["products"].start
     table = np.hstack([shared[:, :cut], *_population_effects(terms, moments), shared[:, cut:]])
     whole = table.astype(int)
     return Effects(whole[0], table[1], table[2], whole[3], whole[4], whole[5])
-
-
-def parent_scales(terms: Terms) -> np.ndarray:
-    """For each plain column: what puts a common flag on the scale of a standardised number."""
-    return np.where(np.arange(len(terms.positions)) < len(terms.families), 2.0, 1.0)
 
 
 def _population_effects(terms: Terms, moments: Moments) -> list[np.ndarray]:
@@ -83,7 +78,7 @@ def _population_effects(terms: Terms, moments: Moments) -> list[np.ndarray]:
     if n_populations == 1:
         return []
     plain = terms.head[: MAX_DEVIATIONS // n_populations]
-    columns, scales = np.r_[0, terms.positions[plain]], np.r_[1, parent_scales(terms)[plain]]
+    columns, scales = np.r_[0, terms.positions[plain]], np.r_[1, terms.parent_scales[plain]]
     kinds = np.r_[Kind.POPULATION, np.full(len(plain), Kind.DEVIATION)]
     tables = []
     for population, (size, means) in enumerate(zip(moments.sizes, moments.means, strict=True)):

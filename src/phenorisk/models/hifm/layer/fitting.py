@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from phenorisk.models.hifm.layer import passes
-from phenorisk.models.hifm.layer.effects import INTERCEPT, Moments, list_effects, parent_scales
+from phenorisk.models.hifm.layer.effects import INTERCEPT, Moments, list_effects
 from phenorisk.models.hifm.layer.layer import OutcomeLayer, PopulationLayer
 from phenorisk.models.hifm.layer.reference import reference_patients
 from phenorisk.models.hifm.layer.solver import Solver
@@ -19,6 +19,7 @@ PRODUCTS_PER_ROUND = (80, 80)
 _MAX_PARENTS = 200
 _MIN_PARENT_ROWS = 50
 _ROUGH, _FINE = 0.03, 0.005
+_OVERLAP_DRAWS = 8
 
 
 class Cohort(NamedTuple):
@@ -52,23 +53,24 @@ def fit_layer(
     if patients is not None:
         _discount_repeats(solver, rng)
         solver.converge(_ROUGH)
+    terms = _with_parents(terms, moments)
     for done, at_most in enumerate(PRODUCTS_PER_ROUND, start=2):
         runtime.report("Fitting outcomes", done, n_stages)
-        wider = _with_more_products(terms, solver, moments, at_most)
+        wider = _with_more_products(terms, solver, at_most, rng)
         if wider is terms:
             break
-        terms = wider
-        solver.add_products(list_effects(terms, _moments(rows), sources), terms.edges)
+        terms, moments = wider, _moments(rows)
+        solver.add_products(list_effects(terms, moments, sources), terms.edges)
         solver.converge(_ROUGH)
     settled = solver.converge(_FINE)
-    correlation, together = _repeats(solver, rng) if patients is not None else (np.zeros(0), None)
-    errors = solver.draw_errors(correlation, together, rng)
+    errors = solver.draw_errors(passes.N_DRAWS, None if patients is None else _repeats(solver, rng), rng)
     runtime.report("Fitting outcomes", n_stages, n_stages)
     reference = reference_patients(cells, sources, populations)
-    slopes = np.zeros((len(reference), len(sources), len(binary)))
-    layer = OutcomeLayer(terms, solver.effects, solver.estimate, errors, reference, slopes, settled)
+    gap_weights = np.zeros((len(reference), len(sources), len(binary)))
+    left_out = solver.shrinkage.left_out_variance()
+    layer = OutcomeLayer(terms, solver.effects, solver.estimate, errors, left_out, reference, gap_weights, settled)
     for population in range(len(reference)):
-        slopes[population] = PopulationLayer(layer, population, sources, read).effects()[0]
+        gap_weights[population] = PopulationLayer(layer, population, sources, read).weigh_gaps(moments.variances)
     return layer
 
 
@@ -82,30 +84,38 @@ def _moments(rows: RowBlocks) -> Moments:
     return Moments(sizes, sums[0] / sizes[:, None], second - first**2)
 
 
-def _with_more_products(terms: Terms, solver: Solver, moments: Moments, at_most: int) -> Terms:
-    """Score every product of two well-filled columns against the residuals, and add the best to the blocks."""
-    head = terms.parts["plain"]
+def _with_parents(terms: Terms, moments: Moments) -> Terms:
+    """The well-filled columns."""
+    head, centres = terms.parts["plain"], terms.centres.copy()
     usable = np.flatnonzero(moments.variances[head] * moments.sizes.sum() > _MIN_PARENT_ROWS)[:_MAX_PARENTS]
-    parents, columns = terms.head[usable], head.start + usable
-    centres = moments.sizes @ moments.means[:, columns] / moments.sizes.sum()
+    centres[terms.head[usable]] = moments.sizes @ moments.means[:, head.start + usable] / moments.sizes.sum()
+    return replace(terms, parents=terms.head[usable], centres=centres)
+
+
+def _with_more_products(terms: Terms, solver: Solver, at_most: int, rng: np.random.Generator) -> Terms:
+    """Score every product of two parents against the residuals, and add the best to the blocks."""
+    parents = terms.parents
+    columns, centres = terms.positions[parents], terms.centres[parents]
     taken = set(zip(*terms.pairs, strict=True))
     pairs = [(a, b) for a in range(len(parents)) for b in range(a) if (parents[a], parents[b]) not in taken]
     if not pairs:
         return terms
     candidates = np.array(pairs).T
-    totals = solver.rows.run(passes.pair_sums, [(columns, centres, parent_scales(terms)[parents])] * len(moments.sizes))
-    shift, precision = np.sum(totals, axis=0)[:, :, *candidates].mT / solver.dispersion
+    errors = solver.draw_errors(_OVERLAP_DRAWS, None, rng).reshape(len(solver.estimate), -1)
+    inputs = [(columns, centres, terms.parent_scales[parents], m.astype(np.float32) @ errors) for m in solver.maps]
+    shift, precision, overlap = (
+        np.sum(part, axis=0)[..., *candidates].mT / solver.dispersion
+        for part in zip(*solver.rows.run(passes.pair_sums, inputs), strict=True)
+    )
+    # What the model's other effects could mimic is no evidence against a product.
+    precision = np.maximum(precision - (overlap**2).mean(axis=0), precision / 5)
     chosen = candidates[:, solver.shrinkage.choose(precision, shift, at_most)]
     if not chosen.size:
         return terms
     for block in solver.rows.blocks:
         products = (block.panels[0][:, columns[chosen]] - centres[chosen].astype(np.float32)).prod(axis=1)
         block.panels[0] = np.hstack([block.panels[0], products])
-    return replace(
-        terms,
-        pairs=np.hstack([terms.pairs, parents[chosen]]),
-        pair_centres=np.hstack([terms.pair_centres, centres[chosen]]),
-    )
+    return replace(terms, pairs=np.hstack([terms.pairs, parents[chosen]]))
 
 
 def _repeats(solver: Solver, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:

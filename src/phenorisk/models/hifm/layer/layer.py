@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -23,11 +23,20 @@ class OutcomeLayer:
     """(effect, outcome)"""
     errors: np.ndarray
     """(effect, outcome, draw): posterior draws less the estimate."""
+    left_out_variance: np.ndarray
+    """(outcome,): the doubt about each product that is not in the model. Without it, intervals are too narrow."""
     reference: np.ndarray
     """See `reference_patients`."""
-    slopes: np.ndarray
-    """(population, plain column, outcome): the effects at the reference patient, kept for weighing gaps quickly."""
+    gap_weights: np.ndarray
+    """(population, plain column, outcome): the variance that a unit of doubt about a filled value adds."""
     settled: bool
+
+
+class _Contrasts(NamedTuple):
+    """Changes per unit of some plain columns: in every panel column, and squared over the products left out."""
+
+    panels: list[Any]
+    left_out: np.ndarray
 
 
 class PopulationLayer:
@@ -38,7 +47,7 @@ class PopulationLayer:
     ) -> None:
         self.terms, self.reference, self.sources = layer.terms, layer.reference[population], sources
         self.read = lambda cells: read(cells, population)
-        self.slopes = layer.slopes[population]
+        self.gap_weights, self.left_out_variance = layer.gap_weights[population], layer.left_out_variance
         to_columns = layer.effects.to_columns(population, layer.terms.edges[-1])
         self.coefficients = to_columns @ layer.estimate
         self.errors = to_columns.astype(np.float32) @ layer.errors.reshape(len(layer.errors), -1)
@@ -53,30 +62,45 @@ class PopulationLayer:
         mean = multiply(panels, self.coefficients)
         if not with_spread:
             return mean, np.zeros_like(mean)
-        variance = self._variance(multiply(panels, self.errors))
+        variance = self._variance(panels, self.terms.left_out_overlap(rows.plain, rows.plain))
         if rows.gap_variance.nnz:
-            variance = variance + rows.gap_variance @ self.slopes**2
+            variance = variance + rows.gap_variance @ self.gap_weights
         return mean, np.sqrt(variance)
 
-    def _variance(self, errors: np.ndarray) -> np.ndarray:
-        errors = errors.reshape(len(errors), self.coefficients.shape[1], -1)
-        return np.einsum("rod,rod->ro", errors, errors) / errors.shape[2]
+    def _variance(self, panels: list[Any], left_out: np.ndarray) -> np.ndarray:
+        errors = multiply(panels, self.errors).reshape(len(left_out), self.coefficients.shape[1], -1)
+        return np.einsum("rod,rod->ro", errors, errors) / errors.shape[2] + left_out[:, None] * self.left_out_variance
 
-    def _differences(self, which: np.ndarray) -> Iterator[list[Any]]:
-        """How every panel column changes per unit of each chosen plain column, at the reference patient."""
-        for part in np.array_split(which, -(-len(which) // BLOCK)):
-            high, low, distance = contrasts(self.reference, self.sources, self.n_flags, part)
-            both = zip(self.terms.panels(self.read(high)), self.terms.panels(self.read(low)), strict=True)
-            yield [(upper - lower) * (1 / distance[:, None]).astype(np.float32) for upper, lower in both]
+    def _contrasts(self) -> Iterator[_Contrasts]:
+        """At the reference patient, a block of plain columns at a time."""
+        overlap, n_plain = self.terms.left_out_overlap, len(self.sources)
+        for part in np.array_split(np.arange(n_plain), -(-n_plain // BLOCK)):
+            raised, lowered, distance = contrasts(self.reference, self.sources, self.n_flags, part)
+            high, low = self.read(raised), self.read(lowered)
+            both = zip(self.terms.panels(high), self.terms.panels(low), strict=True)
+            squares = overlap(high.plain, high.plain) + overlap(low.plain, low.plain)
+            yield _Contrasts(
+                [(upper - lower) * (1 / distance[:, None]).astype(np.float32) for upper, lower in both],
+                np.maximum(squares - 2 * overlap(high.plain, low.plain), 0) / distance**2,
+            )
 
     def effects(self) -> tuple[np.ndarray, np.ndarray]:
         """Each (plain column, outcome)'s whole effect at the reference patient, and its standard deviation."""
-        changes = [
-            (multiply(d, self.coefficients), self._variance(multiply(d, self.errors)))
-            for d in self._differences(np.arange(len(self.sources)))
-        ]
+        changes = [(multiply(part.panels, self.coefficients), self._variance(*part)) for part in self._contrasts()]
         mean, variance = (np.vstack(part) for part in zip(*changes, strict=True))
         return mean, np.sqrt(variance)
+
+    def weigh_gaps(self, variances: np.ndarray) -> np.ndarray:
+        """Each (plain column, outcome)'s mean squared slope over patients, from the panel columns' variances."""
+        terms, parts = self.terms, self.terms.parts
+        squares = self.coefficients**2 + (self.errors**2).reshape(*self.coefficients.shape, -1).mean(axis=2)
+        weights, own = np.hypot(*self.effects()) ** 2, variances[terms.positions]
+        np.add.at(weights, np.repeat(terms.curved, N_BENDS), (squares * variances[:, None])[parts["bends"]])
+        for column, other in (terms.pairs, terms.pairs[::-1]):
+            np.add.at(weights, column, squares[parts["products"]] * own[other, None])
+        scales = terms.parent_scales[terms.parents] ** 2
+        weights[terms.parents] += np.outer(scales * (scales @ own[terms.parents]), self.left_out_variance)
+        return weights
 
     def reasons(self, cells: Cells) -> tuple[np.ndarray, Iterator[np.ndarray], np.ndarray]:
         """The reference patient's value (outcome,); for each outcome, contributions (row, predictor); and the gaps.
@@ -92,7 +116,7 @@ class PopulationLayer:
         own = np.hstack([moved, head[:, parts["bends"]], head[:, parts["gaps"]], halves])
         owners = np.r_[np.arange(moved.shape[1]), np.repeat(terms.curved, N_BENDS), terms.gapped, terms.pairs.ravel()]
         columns = np.r_[terms.positions, parts["bends"], parts["gaps"], parts["products"], parts["products"]]
-        through = np.vstack([d[0][:, self.pooled] for d in self._differences(np.arange(len(self.sources)))])
+        through = np.vstack([part.panels[0][:, self.pooled] for part in self._contrasts()])
 
         def for_outcome(coefficients: np.ndarray) -> np.ndarray:
             shares = by_predictor(moved * (through @ coefficients[self.pooled]), self.sources)

@@ -41,6 +41,8 @@ class PairSums(NamedTuple):
 
     shift: np.ndarray
     precision: np.ndarray
+    overlap: np.ndarray
+    """(draw, outcome, parent, parent): how far a posterior draw of the other effects moves the score."""
 
 
 class PatientNoise(NamedTuple):
@@ -81,12 +83,18 @@ def gram(block: Block, state: Residuals, index: int, key: np.uint64) -> tuple[Re
 
 
 def pair_sums(block: Block, state: Residuals, parents: tuple, key: np.uint64) -> tuple[Residuals, PairSums]:
-    """`parents` gives columns of the head panel, their centres and their scales."""
-    columns, centres, scales = parents
+    """`parents` gives columns of the head panel, their centres and scales, and errors (column, outcome * draw)."""
+    columns, centres, scales, errors = parents
     values = ((block.panels[0][:, columns] - centres) * scales).astype(np.float32)
-    shift = [(values * errors[:, None]).T @ values for errors in state.errors.astype(np.float32).T]
-    weighted = (values**2 * root[:, None] for root in np.sqrt(state.weights).astype(np.float32).T)
-    return state, PairSums(np.array(shift), np.array([part.T @ part for part in weighted]))
+
+    def weighted_products(table: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        return np.array([(table * column[:, None]).T @ table for column in weights.astype(np.float32).T])
+
+    moved = multiply(block.panels, errors).reshape(*state.weights.shape, -1) * state.weights[..., None]
+    overlap = np.array([weighted_products(values, draw) for draw in np.moveaxis(moved, 2, 0)])
+    return state, PairSums(
+        weighted_products(values, state.errors), weighted_products(values**2, state.weights), overlap
+    )
 
 
 def patient_noise(block: Block, state: Residuals, signs: np.ndarray, key: np.uint64) -> tuple[Residuals, PatientNoise]:

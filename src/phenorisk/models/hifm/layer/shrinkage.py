@@ -29,8 +29,8 @@ _SCALES = np.exp(_LOG_SCALES)
 _CENTRES, _SPREADS = (axis.ravel() for axis in np.meshgrid(np.arange(-20, 1, 0.5), [0.5, 1.0, 1.5, 2.2, 3.0]))
 _SCALE_GIVEN_SETTING = softmax(-(((_LOG_SCALES - _CENTRES[:, None]) / _SPREADS[:, None]) ** 2) / 2, axis=1)
 
-_FLOOR = 0.8
-"""A stand-in's variance is at most the effect's posterior mean square over this."""
+_FIT_FLOOR, _INTERVAL_FLOOR = 0.8, 0.2
+"""A stand-in's precision is at least this over the effect's posterior mean square."""
 _CHANCE_ONE_STANDS_OUT = 1 / 3
 _PULL_TO_IDENTITY, _PULL_TO_DIAGONAL = 2.0, 10.0
 """The prior on C, in numbers of effects."""
@@ -73,6 +73,10 @@ class Shrinkage:
     """C, with a mean diagonal of 1."""
     passed_over: np.ndarray = field(default_factory=lambda: np.zeros((len(Kind), len(_CENTRES))))
     """(kind, setting): log evidence from candidates left out of the model, which undoes the bias of choosing."""
+    passed_over_scale: np.ndarray = field(default_factory=lambda: np.zeros(len(_CENTRES)))
+    """(setting,): those candidates' expected scale."""
+    belief: np.ndarray = field(init=False)
+    """(kind, setting): the latest posterior."""
 
     def choose(self, precision: np.ndarray, shift: np.ndarray, at_most: int) -> np.ndarray:
         """The candidate products that the data favour most. The others still count as evidence about the prior."""
@@ -81,14 +85,23 @@ class Shrinkage:
         plausible = log_evidence[:, (_LOG_SCALES >= -7) & (_LOG_SCALES <= -2)]
         support = logsumexp(plausible, axis=1) - np.log(plausible.shape[1])
         chosen = np.argsort(-support, kind="stable")[: min(at_most, (support > 1).sum())]
-        others = _evidence_for_settings(np.delete(log_evidence, chosen, axis=0))[1]
-        self.passed_over[Kind.PRODUCT] = np.log(others).sum(axis=0)
+        evidence, by_setting = _evidence_for_settings(np.delete(log_evidence, chosen, axis=0))
+        self.passed_over[Kind.PRODUCT] = np.log(by_setting).sum(axis=0)
+        # Each counts as far as it occurs in the data.
+        weights = np.delete(precision.sum(axis=1), chosen)
+        scales = evidence * _SCALES @ _SCALE_GIVEN_SETTING.T / by_setting
+        self.passed_over_scale = weights @ scales / (weights.sum() + 1e-300)
         return chosen
+
+    def left_out_variance(self) -> np.ndarray:
+        """For each outcome, the mean square of the effect of a product that was not chosen."""
+        return self.belief[Kind.PRODUCT] @ self.passed_over_scale * np.diag(self.shape)
 
     def sites(
         self, precision: np.ndarray, shift: np.ndarray, kinds: np.ndarray, groups: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Improve C, then give the Gaussians (precision, shift) that stand in for the prior of each effect.
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Improve C, then give the Gaussians that stand in for each effect's prior: precision, shift, and the
+        precision that intervals use.
 
         Effects in one group share a scale. Each Gaussian, times its cavity, has the exact posterior mean and variance.
         """
@@ -107,9 +120,12 @@ class Shrinkage:
         ]
         mean, second = (sum(part) for part in zip(*moments, strict=True))
         variance = np.maximum(np.diagonal(second, axis1=1, axis2=2) - mean**2, 1e-12)
-        # A heavy tail can ask for a negative precision. The floor keeps the fit convex, and the mean stays exact.
-        site_precision = np.maximum(1 / variance - precision, _FLOOR / (variance + mean**2))
-        return site_precision, mean * (site_precision + precision) - shift
+        # A heavy tail can ask for a negative precision. A floor keeps the fit convex, and the mean stays exact.
+        firm, loose = (
+            np.maximum(1 / variance - precision, floor / (variance + mean**2))
+            for floor in (_FIT_FLOOR, _INTERVAL_FLOOR)
+        )
+        return firm, mean * (firm + precision) - shift, loose
 
     def _scale_posterior(self, log_evidence: np.ndarray, kinds: np.ndarray, groups: np.ndarray) -> np.ndarray:
         """(effect, scale), averaged over each kind's centre and spread."""
@@ -119,7 +135,8 @@ class Shrinkage:
         evidence, by_setting = _evidence_for_settings(by_group)
         belief = self.passed_over - ((_CENTRES - TYPICAL_LOG_SCALE[:, None]) / _DOUBT[:, None]) ** 2 / 2
         belief += np.eye(len(Kind))[kinds[firsts]].T @ np.log(by_setting)
-        return (evidence * (softmax(belief, axis=1)[kinds[firsts]] / by_setting @ _SCALE_GIVEN_SETTING))[members]
+        self.belief = softmax(belief, axis=1)
+        return (evidence * (self.belief[kinds[firsts]] / by_setting @ _SCALE_GIVEN_SETTING))[members]
 
     def _improve_shape(self, precision: np.ndarray, shift: np.ndarray, kinds: np.ndarray, groups: np.ndarray) -> None:
         """An EM step in which an effect counts as far as the data inform it; the rest would only repeat the old C."""

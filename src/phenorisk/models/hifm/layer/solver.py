@@ -34,6 +34,7 @@ class Solver:
         self.estimate, self.site_precision, self.site_shift = np.zeros((3, len(effects.kinds), len(self.binary)))
         self.site_precision[:] = np.exp(-TYPICAL_LOG_SCALE[effects.kinds, None])
         self.site_precision[effects.kinds == INTERCEPT] = _INTERCEPT_PRECISION
+        self.interval_precision = self.site_precision.copy()
         self.estimate[0, self.binary] = logit(np.nanmean(outcomes[:, self.binary], axis=0))
         self._adopt(effects, edges)
 
@@ -41,7 +42,9 @@ class Solver:
         """Take on a longer list of effects, whose new ones are at the end of the head panel."""
         places = np.full(len(effects.kinds) - len(self.effects.kinds), self.panels[0].stop)
         self.estimate, self.site_shift = (np.insert(a, places, 0, axis=0) for a in (self.estimate, self.site_shift))
-        self.site_precision = np.insert(self.site_precision, places, 300, axis=0)
+        self.site_precision, self.interval_precision = (
+            np.insert(a, places, 300, axis=0) for a in (self.site_precision, self.interval_precision)
+        )
         self._adopt(effects, edges)
 
     def _adopt(self, effects: Effects, edges: np.ndarray) -> None:
@@ -89,10 +92,10 @@ class Solver:
             hessians += np.array([to_effects @ (to_effects @ matrix).T for matrix in total.matrices])
         return hessians * (1 + _JITTER * np.eye(to_effects.shape[0], dtype=np.float32))
 
-    def _inverse_root(self, index: int, outcome: int) -> np.ndarray:
+    def _inverse_root(self, index: int, outcome: int, prior: np.ndarray) -> np.ndarray:
         """R with R'R the posterior covariance of one panel's effects on one outcome."""
         precision = self.hessians[index][outcome].T / self.dispersion[outcome]
-        precision[np.diag_indices_from(precision)] += self.site_precision[self.panels[index], outcome]
+        precision[np.diag_indices_from(precision)] += prior[self.panels[index], outcome]
         root, failed = lapack.dpotrf(precision, lower=True, overwrite_a=True)
         if failed:
             raise FloatingPointError("The outcome layer's fit broke down. Look for extreme values in the outcomes.")
@@ -108,7 +111,7 @@ class Solver:
         gradient = self._slopes.gradient / self.dispersion + self.site_shift - self.site_precision * self.estimate
         step, variance = np.zeros_like(gradient), np.empty_like(gradient[panel])
         for outcome in range(len(self.binary)):
-            root = self._inverse_root(index, outcome)
+            root = self._inverse_root(index, outcome, self.site_precision)
             step[panel, outcome] = root.T @ (root @ gradient[panel, outcome])
             variance[:, outcome] = np.einsum("ij,ij->j", root, root)
         mean, before = (self.estimate + step)[panel], self._objective(self.estimate, self._slopes)
@@ -129,7 +132,7 @@ class Solver:
         sites = self.shrinkage.sites(
             cavity_precision, cavity_shift, self.effects.kinds[free], self.effects.groups[free]
         )
-        for old, new in zip((self.site_precision, self.site_shift), sites, strict=True):
+        for old, new in zip((self.site_precision, self.site_shift, self.interval_precision), sites, strict=True):
             old[free] += damping * (new - old[free])
 
     def _update_noise(self, variance: np.ndarray) -> None:
@@ -137,21 +140,24 @@ class Solver:
         estimate = self._slopes.squared_error / np.maximum(self.n_known - used, 1)
         self.noise_variance = np.where(self.binary, 1, np.maximum(estimate, 1e-4))
 
-    def draw_errors(self, correlation: np.ndarray, together: np.ndarray | None, rng: np.random.Generator) -> np.ndarray:
+    def draw_errors(
+        self, n_draws: int, repeats: tuple[np.ndarray, np.ndarray] | None, rng: np.random.Generator
+    ) -> np.ndarray:
         """Draws (effect, outcome, draw) of the estimate's error: the response to a perturbed gradient and prior.
 
-        With repeated patients, `together` holds draws of the gradient when a patient's rows err alike, and
-        `correlation` says how far they do.
+        With repeated patients, `repeats` says how far a patient's rows err alike, and holds draws of the gradient
+        when they wholly do.
         """
-        errors = np.empty((*self.estimate.shape, passes.N_DRAWS), np.float32)
+        errors = np.empty((*self.estimate.shape, n_draws), np.float32)
         for index, panel in enumerate(self.panels):
             for outcome, hessian in enumerate(self.hessians[index]):
-                root = self._inverse_root(index, outcome)
-                noise = rng.standard_normal((len(root), passes.N_DRAWS))
-                if together is not None:
+                root = self._inverse_root(index, outcome, self.interval_precision)
+                noise = rng.standard_normal((len(root), n_draws))
+                if repeats is not None:
+                    correlation, together = repeats
                     weight = np.sqrt(self.noise_variance[outcome]) / self.dispersion[outcome]
                     apart = (1 - correlation[outcome]) * weight**2 * hessian + np.diag(
-                        self.site_precision[panel, outcome]
+                        self.interval_precision[panel, outcome]
                     )
                     shared = np.sqrt(correlation[outcome]) * weight * together[outcome, panel]
                     noise = root @ (np.linalg.cholesky(apart) @ noise + shared)

@@ -58,9 +58,12 @@ class Terms:
     families: np.ndarray
     """(flag, total): the flags that each total adds up. The first total is the patient's count of all flags."""
     n_scores: int
+    parents: np.ndarray
+    """The columns whose products were considered."""
+    centres: np.ndarray
+    """(plain column,): each parent's mean."""
     pairs: np.ndarray
     """(2, product)"""
-    pair_centres: np.ndarray
 
     @cached_property
     def parts(self) -> dict[str, slice]:
@@ -96,6 +99,11 @@ class Terms:
         places[self.tail] = np.setdiff1d(np.arange(self.edges[1], self.edges[-1]), self.edges)
         return places
 
+    @cached_property
+    def parent_scales(self) -> np.ndarray:
+        """For each plain column: what puts a common flag on the scale of a standardised number."""
+        return np.where(np.arange(len(self.positions)) < len(self.families), 2.0, 1.0)
+
     def clip(self, cells: Cells) -> Cells:
         """Pull in extreme numbers, so that one mistyped value cannot swamp a risk or the factors."""
         return Cells(cells.flags, cells.numbers.clip(*self.limits[:, len(self.families) :]))
@@ -109,7 +117,21 @@ class Terms:
 
     def factors_of_products(self, plain: np.ndarray) -> np.ndarray:
         """(row, 2, product)"""
-        return plain[:, self.pairs] - self.pair_centres.astype(np.float32)
+        return plain[:, self.pairs] - self.centres[self.pairs].astype(np.float32)
+
+    def left_out_overlap(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        """Row by row, the inner product of two plain tables over the products that were considered and left out."""
+        centres, scales = self.centres[self.parents], self.parent_scales[self.parents]
+        both = (first[:, self.parents] - centres) * (second[:, self.parents] - centres) * scales**2
+        return ((both @ self._left_out) * both).sum(axis=1)
+
+    @cached_property
+    def _left_out(self) -> np.ndarray:
+        places = np.zeros(len(self.centres), int)
+        places[self.parents] = np.arange(len(self.parents))
+        left_out = np.tri(len(self.parents), k=-1)
+        left_out[*places[self.pairs]] = 0
+        return left_out
 
     def panels(self, rows: Rows) -> list[Any]:
         panels = [self.head_panel(rows)]
@@ -154,8 +176,9 @@ def learn_terms(cells: Cells, sources: np.ndarray, flag_names: Sequence[str]) ->
         gapped=gapped[n_gaps[gapped] > SMALL_COUNT],
         families=_families(flag_names, np.bincount(sources)[sources[:n_flags]] == 1, spread[:n_flags]),
         n_scores=0,
+        parents=np.zeros(0, int),
+        centres=np.zeros(cells.n_columns),
         pairs=np.zeros((2, 0), int),
-        pair_centres=np.zeros((2, 0)),
     )
 
 
