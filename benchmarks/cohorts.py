@@ -11,6 +11,7 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
+from sklearn.metrics import log_loss, roc_auc_score
 
 TABLES = ("surgery", "nhanes", "diabetes130")
 
@@ -24,6 +25,16 @@ def reference():
 def load(table, n_train, split):
     """Predictors, outcomes, populations, and the training and test row numbers."""
     return reference()["load"](str(Path(os.environ["PHENORISK_DATA"], "tasks", f"{table}.parquet")), n_train, split)
+
+
+def score(y, risks, population):
+    """Means over the outcomes: AUROC in the target population, and log loss over all the rows given."""
+    rows = []
+    for truth, risk in zip(y.to_numpy().T, risks.T, strict=True):
+        known = ~np.isnan(truth)
+        target = known & (population == "target").to_numpy()
+        rows.append([roc_auc_score(truth[target], risk[target]), log_loss(truth[known], risk[known])])
+    return dict(zip(("target AUROC", "log loss"), np.mean(rows, axis=0), strict=True))
 
 
 def rival_risks(table, n_train, split):

@@ -45,7 +45,7 @@ def measure(sampler, n_train, split, schedule, n_test=3000):
         risks = np.empty((len(test), y.shape[1]))
         for code in (0, 1):
             risks[codes == code] = model.predict(cells.take(codes == code), code, None)[..., 0]
-        row |= cohorts.reference()["score"](y.iloc[test], risks, population.iloc[test])
+        row |= cohorts.score(y.iloc[test], risks, population.iloc[test])
     return row
 
 
