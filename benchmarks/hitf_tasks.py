@@ -9,6 +9,7 @@ import pandas as pd
 from sklearn.metrics import average_precision_score
 
 from benchmarks.hitf_ward_labels import EXPECTED
+from phenorisk.models.hitf.fitting import match_scores
 from phenorisk.simulate import simulate_phenotypes, simulate_prescribing
 
 COMMON = 20
@@ -31,7 +32,7 @@ def data(*parts):
     return Path(os.environ["PHENORISK_DATA"], *parts)
 
 
-def _common(diagnoses, drugs, least=COMMON):
+def common_items(diagnoses, drugs, least=COMMON):
     """Wide frames of the common items, for the patients who have both, from two (patient, item) tables."""
     wide = [table.groupby(list(table)).size().unstack(fill_value=0) for table in (diagnoses, drugs)]
     wide = [table.loc[:, (table > 0).sum() >= least] for table in wide]
@@ -49,25 +50,25 @@ def _with_truth(diagnoses, drugs, events):
     return Task(diagnoses, drugs, relevant, events[known & events.diagnosis.isin(diagnoses.columns)])
 
 
-def _simulated(lists):
+def simulated(lists):
     events = lists.events.query("diagnosis >= 0 and drug >= 0")
     named = events.assign(diagnosis="dx_" + events.diagnosis.astype(str), drug="rx_" + events.drug.astype(str))
     return _with_truth(*lists.frames().values(), named)
 
 
 def planted():
-    return _simulated(simulate_phenotypes())
+    return simulated(simulate_phenotypes())
 
 
 def prescribing():
-    return _simulated(simulate_prescribing())
+    return simulated(simulate_prescribing())
 
 
 def nhanes():
     """The diagnoses are all the reasons that a person gave for their drugs; the truth is each drug's first reason."""
     taken = pd.read_parquet(data("tasks", "prescriptions.parquet"))
     reasons = taken.melt("patient", ["reason", "reason_2", "reason_3"]).dropna()
-    wide = _common(reasons[["patient", "value"]], taken[["patient", "drug"]])
+    wide = common_items(reasons[["patient", "value"]], taken[["patient", "drug"]])
     return _with_truth(*wide, taken.rename(columns={"reason": "diagnosis"}))
 
 
@@ -75,7 +76,7 @@ def synthea():
     names = {"PATIENT": "patient", "CODE": "drug", "REASONCODE": "diagnosis"}
     conditions = pd.read_csv(data("synthea", "conditions.csv"), dtype=str)
     taken = pd.read_csv(data("synthea", "medications.csv"), dtype=str).rename(columns=names)
-    return _with_truth(*_common(conditions[["PATIENT", "CODE"]], taken[["patient", "drug"]], 10), taken)
+    return _with_truth(*common_items(conditions[["PATIENT", "CODE"]], taken[["patient", "drug"]], 10), taken)
 
 
 def eicu_lists(minutes=np.inf):
@@ -91,7 +92,7 @@ def eicu_lists(minutes=np.inf):
 
 
 def eicu():
-    diagnoses, drugs = _common(*eicu_lists())
+    diagnoses, drugs = common_items(*eicu_lists())
     relevant = {code: drugs.columns.isin(names.split()) for code, names in EXPECTED.items() if code in diagnoses}
     return Task(diagnoses, drugs, pd.DataFrame(relevant, drugs.columns).T)
 
@@ -105,8 +106,8 @@ def average_precisions(table, relevant):
 
 
 def share_right(task, candidates):
-    """The share of true events whose diagnosis has the most `probability` in `candidates`. Ties share the credit."""
-    keys = ["patient", "drug"]
+    """The share of true events whose diagnosis is the likeliest in a table like `attribute`'s. Ties share credit."""
+    keys, candidates = ["patient", "drug"], candidates.rename(columns={"source": "diagnosis", "target": "drug"})
     top = candidates[candidates.probability == candidates.groupby(keys).probability.transform("max")]
     top = top.assign(credit=1 / top.groupby(keys).probability.transform("size"))
     return task.events.merge(top, on=[*keys, "diagnosis"], how="left").credit.fillna(0).mean()
@@ -121,3 +122,9 @@ def candidates_from(task, table):
     pairs = own[0].merge(own[1])
     cells = table.index.get_indexer(pairs.diagnosis), table.columns.get_indexer(pairs.drug)
     return pairs.assign(probability=table.to_numpy()[cells])
+
+
+def n_found(lists, model):
+    """How many planted phenotypes have a fitted one of their own, with a product of cosines over 0.9."""
+    fitted, split = np.vstack([model.weights(view) for view in model.kinds_]), lists.shape[1]
+    return int((match_scores(lists.profiles, fitted, (slice(split), slice(split, None))) > 0.9).sum())

@@ -133,6 +133,7 @@ def test_a_result_never_replaces_a_list(folder):
     assert (folder / "tables/links.csv").read_text() == content
 
 
+@pytest.mark.filterwarnings("ignore::phenorisk.InputWarning")
 def test_small_counts_are_hidden_with_the_rates_that_give_them_away():
     rows = np.arange(200)[:, None]
     has = pd.DataFrame((rows >= [0, 60, 120]) & (rows < [60, 120, 135]), columns=["safe", "nearly_all", "few"])

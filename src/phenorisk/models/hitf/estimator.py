@@ -262,7 +262,7 @@ class HITF(TransformerMixin, BaseEstimator):
 
     @property
     def objectives_(self) -> np.ndarray:
-        """The negative composite log likelihood before each pass of the best start."""
+        """The negative composite log likelihood before each pass of the last descent, from the best start."""
         return self._model.objectives.copy()
 
     @property

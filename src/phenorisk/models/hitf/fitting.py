@@ -52,10 +52,11 @@ def fit_phenotypes(
         runtime.report("Fitting phenotypes", done, n_starts + 1)
         descents.append(solver.descend(sample, merge_start(sample, rank, solver, rng)))
     best, *others = sorted(descents, key=lambda descent: descent.objectives[-1])
+    # An entry that sank to the floor early can be too slow to come back before the fit stops, so lift and go on.
+    scores, profiles = lifted(sample, best.factors)
     if sample is not records:
-        scores, profiles = lifted(sample, best.factors)
-        everyone = np.broadcast_to(scores.mean(axis=0), (records.n_patients, rank))
-        best = solver.descend(records, Factors(everyone, profiles))
+        scores = np.broadcast_to(scores.mean(axis=0), (records.n_patients, rank))
+    best = solver.descend(records, Factors(scores, profiles))
     runtime.report("Fitting phenotypes", n_starts + 1, n_starts + 1)
     order = np.argsort(-best.factors.scores.sum(axis=0, dtype=np.float64), kind="stable")
     factors = Factors(*(matrix.take(order, axis=1) for matrix in best.factors))

@@ -15,8 +15,9 @@ from phenorisk.numerics.runtime import Mapper
 NONE = -1
 """The source of an event that belongs to the background."""
 
-_PASSES, _TOLERANCE = 100, 1e-4
+_PASSES, _TOLERANCE = 50, 1e-4
 _START_SHARE = 0.1
+_CHANCE_EVIDENCE, _TRACE = 4, 0.05
 _TARGETS_AT_ONCE = 32
 
 
@@ -123,13 +124,13 @@ def _links(records: Records, source: int, target: int, factors: Factors, overlap
             cells = slice(*given.indptr[item : item + 2])
             patients, counts = given.indices[cells].astype(np.int64), given.data[cells]
             starts, items = _gather(has.indptr, has.indices, patients)
-            rates[row] = additive_rates(starts, items, counts, exposures[row])
+            # The root keeps one patient's long course of a drug from making a link.
+            rates[row] = additive_rates(starts, items, np.sqrt(counts), exposures[row])
             _share_out(starts, items, counts, patients, factors.scores, left, right[item], posterior[row])
         rows, columns = np.nonzero(rates[:, :-1])
-        strength = np.zeros(posterior.shape)
-        correlation = overlap.correlation(columns, chosen[rows])
-        strength[rows, columns] = np.sqrt(rates[rows, columns] * np.maximum(correlation, 0))
-        background = _background(rates * exposures, strength * exposures[:, :-1], exposures[:, -1])
+        correlation = np.zeros(posterior.shape)
+        correlation[rows, columns] = overlap.correlation(columns, chosen[rows]).clip(min=0)
+        strength, background = _adjusted(rates, correlation, exposures)
         return sparse.csr_array(strength, dtype=float32), background, sparse.csr_array(posterior, dtype=float32)
 
     strengths, backgrounds, posteriors = zip(*mapper(some_targets, range(0, n_targets, _TARGETS_AT_ONCE)), strict=True)
@@ -137,11 +138,19 @@ def _links(records: Records, source: int, target: int, factors: Factors, overlap
     return Links(strength, np.concatenate(backgrounds), posterior, (has.T @ factors.scores)[:, :rank], overlap)
 
 
-def _background(events: np.ndarray, weights: np.ndarray, n_patients: np.ndarray) -> np.ndarray:
-    """The weight that leaves the background as many of a target's events as the additive model gave it."""
-    linked = (events[:, :-1] * (weights > 0)).sum(axis=1)
-    unlinked = (events.sum(axis=1) - linked) / np.maximum(n_patients, 1)
-    return np.maximum(np.divide(unlinked * weights.sum(axis=1), linked, np.ones(len(linked)), where=linked > 0), 1e-12)
+def _adjusted(rates: np.ndarray, correlation: np.ndarray, exposures: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Strengths as (target, source), and the weight that leaves each target's background its share of the events.
+
+    Rates cannot be negative, so noise alone gives many a positive one. The part that chance could explain goes back
+    to the background. A trace of the correlation stays, to rank the links that another source explains away.
+    """
+    n_patients = np.maximum(exposures[:, -1], 1)
+    evidence = n_patients[:, None] * correlation**2
+    trusted = rates[:, :-1] * evidence / (evidence + _CHANCE_EVIDENCE)
+    strength = np.sqrt((trusted + _TRACE * correlation**2) * np.sqrt(correlation))
+    linked, weights = ((table * exposures[:, :-1]).sum(axis=1) for table in (trusted, strength))
+    unlinked = ((rates * exposures).sum(axis=1) - linked) / n_patients
+    return strength, np.divide(unlinked * weights, linked, np.ones(len(linked)), where=linked > 0).clip(min=1e-12)
 
 
 @kernel
@@ -166,7 +175,7 @@ def additive_rates(starts: np.ndarray, items: np.ndarray, counts: np.ndarray, ex
     total = counts.astype(np.float64).sum()
     rates, pull = np.full(len(exposures), _START_SHARE), np.empty(len(exposures))
     rates[-1] = 1
-    for _ in range(_PASSES):
+    for done in range(_PASSES):
         pull[:], background_pull = 0, 0.0
         for row in range(len(counts)):
             mean = rates[-1]
@@ -179,7 +188,10 @@ def additive_rates(starts: np.ndarray, items: np.ndarray, counts: np.ndarray, ex
         pull[-1], moved = background_pull, 0.0
         for item in range(len(rates)):
             moved += rates[item] * abs(pull[item] - exposures[item])
-            rates[item] = max(rates[item] * pull[item] / exposures[item], 1e-20) if pull[item] > 0 else 0.0
+            step = pull[item] / exposures[item] if pull[item] > 0 else 0.0
+            # Once the first passes have set the scale, half a step more gets there in fewer passes.
+            step *= np.sqrt(min(step, 2.0)) if done > 2 else 1.0
+            rates[item] = max(rates[item] * step, 1e-20) if step > 0 else 0.0
         if moved <= _TOLERANCE * total:
             break
     return rates

@@ -15,9 +15,14 @@ from phenorisk.numerics.runtime import Runtime
 LADDER = (2, 3, 5, 8, 12, 18, 27, 40, 60, 90, 135, 200)
 
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.2, 3000
-_N_FOLDS, _SMOOTHING, _PSEUDO_COUNT, _PROJECTION_PASSES = 10, 0.01, 0.05, 20
+_N_FOLDS, _SMOOTHING, _PROJECTION_PASSES = 10, 0.01, 20
+_PSEUDO_COUNTS = (0.05, 0.4)
+"""Each rank gets the better prior. With only the weak one, counts that vary more than Poisson's favour rank 2."""
 _FIT_PASSES = 80
-_PATIENCE = 2
+_PATIENCE, _HALVINGS = 2, 3
+_ALWAYS_TRIED = 60
+"""The loss can have a shallow dip at a low rank and a far deeper one above it."""
+_MOST_TRIED = len(LADDER) + 2 * _HALVINGS
 
 
 class RankSearch(NamedTuple):
@@ -45,19 +50,20 @@ def choose_rank(
 
     def best_after(*ranks: int) -> int:
         for rank in sorted(set(ranks) - set(losses)):
-            runtime.report("Choosing the number of phenotypes", len(losses), len(LADDER) + 4)
+            runtime.report("Choosing the number of phenotypes", len(losses), _MOST_TRIED)
             fit = solver.descend(train, merge_start(train, rank, solver, rng), _FIT_PASSES)
-            losses[rank] = hidden_item_loss(held, fit.factors, folds, solver)
+            tries = (hidden_item_loss(held, fit.factors, folds, prior, solver) for prior in _PSEUDO_COUNTS)
+            losses[rank] = min(tries, key=np.mean)
         return min(losses, key=lambda rank: losses[rank].mean())
 
     for rung, rank in enumerate(ladder):
-        if rung - ladder.index(best := best_after(rank)) >= _PATIENCE:
+        if rung - ladder.index(best := best_after(rank)) >= _PATIENCE and rank >= _ALWAYS_TRIED:
             break
-    for _ in range(2):
+    for _ in range(_HALVINGS):
         tried = sorted(losses)
         neighbours = tried[max(tried.index(best) - 1, 0) : tried.index(best) + 2]
         best = best_after(*(round(np.sqrt(best * other)) for other in neighbours))
-    runtime.report("Choosing the number of phenotypes", len(LADDER) + 4, len(LADDER) + 4)
+    runtime.report("Choosing the number of phenotypes", _MOST_TRIED, _MOST_TRIED)
     ranks = np.array(sorted(losses))
     table = np.array([losses[rank] for rank in ranks])
     gaps = table - losses[best]
@@ -65,7 +71,7 @@ def choose_rank(
     return RankSearch(int(ranks[gaps.mean(axis=1) <= errors][0]), ranks, table.mean(axis=1), errors)
 
 
-def hidden_item_loss(held: Records, fit: Factors, folds: np.ndarray, solver: Solver) -> np.ndarray:
+def hidden_item_loss(held: Records, fit: Factors, folds: np.ndarray, pseudo_count: float, solver: Solver) -> np.ndarray:
     """Each patient's loss, with each fold of items predicted from the others. Zeros count too."""
     means = fit.scores.mean(axis=0, dtype=np.float64)
     # Unsmoothed, one item that a phenotype had never met would outweigh all the rest.
@@ -74,7 +80,7 @@ def hidden_item_loss(held: Records, fit: Factors, folds: np.ndarray, solver: Sol
     for fold in np.unique(folds):
         seen, hidden = (replace(held, cells=held.cells[:, mask]) for mask in (folds != fold, folds == fold))
         used, unused = profiles[folds != fold], profiles[folds == fold]
-        scores = solver.project_with_prior(seen, used, means, _PSEUDO_COUNT, used.sum(axis=0), _PROJECTION_PASSES)
+        scores = solver.project_with_prior(seen, used, means, pseudo_count, used.sum(axis=0), _PROJECTION_PASSES)
         block = hidden.block(slice(0, held.n_patients))
         predicted = cell_means(block, padded(scores), padded(unused))
         losses += scores @ unused.sum(axis=0)

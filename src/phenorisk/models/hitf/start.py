@@ -6,7 +6,9 @@ from scipy.special import xlogy
 from phenorisk.models.hitf.em import Solver, normalised
 from phenorisk.models.hitf.records import Factors, Records
 
-_PASSES, _PLAIN_PASSES = 40, 5
+_STAGES = ((25, 1.3), (15, 1.0))
+"""Passes, then the multiple of the rank to merge down to. One long stage at twice the rank finds fewer phenotypes."""
+_PLAIN_PASSES = 5
 _LIFT = 1e-3
 
 
@@ -17,8 +19,11 @@ def random_start(records: Records, rank: int, solver: Solver, rng: np.random.Gen
 
 
 def merge_start(records: Records, rank: int, solver: Solver, rng: np.random.Generator) -> Factors:
-    wide = solver.descend(records, random_start(records, 2 * rank, solver, rng), _PASSES, _PLAIN_PASSES)
-    return merged(records, wide.factors, rank)
+    factors = random_start(records, 2 * rank, solver, rng)
+    for passes, multiple in _STAGES:
+        wide = solver.descend(records, factors, passes, _PLAIN_PASSES)
+        factors = merged(records, wide.factors, round(multiple * rank))
+    return factors
 
 
 def merged(records: Records, factors: Factors, rank: int) -> Factors:
