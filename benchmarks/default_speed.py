@@ -54,7 +54,8 @@ def large_fit(n_rows):
     took = seconds(lambda: model.fit(codes[fitted], y[fitted], population=population[fitted]))
     ours = roc_auc_score(y[new], model.predict_proba(codes[new], population=population[new]))
     best = roc_auc_score(y[new], risks[new])
-    return f"{took:.0f} s; held-out AUROC {ours:.3f} (the truth's is {best:.3f}). {model.verdict_}"
+    found = f"{model.n_active_factors_.max()} factors of 20"
+    return f"{took:.0f} s; held-out AUROC {ours:.3f} (the truth's is {best:.3f}); {found}. {model.verdict_}"
 
 
 if __name__ == "__main__":

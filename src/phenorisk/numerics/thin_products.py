@@ -68,3 +68,11 @@ def multiply(left: np.ndarray, right: np.ndarray, out: np.ndarray, keep: bool) -
     for top in range(0, len(left), _HEIGHT):
         for column in range(0, right.shape[1], WIDTH):
             _patch(left, right, out, top, column, keep)  # type: ignore[call-arg]
+
+
+@kernel
+def thin_product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """left @ right. Unlike BLAS, it rounds a column the same way wherever that column stands."""
+    out = np.empty((len(left), right.shape[1]), np.float32)
+    multiply(left, right, out, False)
+    return out

@@ -8,7 +8,7 @@ from phenorisk.errors import InputError
 from phenorisk.study.columns import find_columns
 from phenorisk.study.expression import Condition
 from phenorisk.study.findings import Findings, count_rows
-from phenorisk.tables import to_labels
+from phenorisk.tables.cells import to_levels
 
 TARGET, OTHER, ALL = "target", "other", "all"
 
@@ -40,7 +40,7 @@ def populations_by_target(target: Condition, table: pd.DataFrame, findings: Find
 
 
 def populations_by_column(cells: pd.Series) -> pd.Series:
-    labels = to_labels(cells)
+    labels = to_levels(cells)
     if n_missing := int(labels.isna().sum()):
         raise InputError(
             f"The population column {cells.name!r} is missing in {count_rows(n_missing)}. Fill them in, "

@@ -138,3 +138,11 @@ def to_labels(series: pd.Series) -> pd.Series:
     """A column as canonical text, with NaN where it is missing. Letter case is kept, as ids may depend on it."""
     codes, labels = factorize(series.array, series.name)
     return pd.Series(pd.array(labels, dtype="str").take(codes), index=series.index, name=series.name)
+
+
+def to_levels(series: pd.Series) -> pd.Series:
+    """Like `to_labels`, with all spellings of a level replaced by its most common one."""
+    labels = to_labels(series)
+    rarest_first = labels.value_counts().index[::-1]
+    names = {level_key(label): label for label in rarest_first}
+    return labels.map({label: names[level_key(label)] for label in rarest_first})

@@ -251,7 +251,9 @@ class HIFM(BaseEstimator):
         for (name, count), share in zip(counts.items(), explained, strict=True):
             lines.append(f"Population {name!r}: {count} active factors explain {share:.0%} of the columns' variance.")
         if stage.similarity > 0:
-            lines.append(f"The populations' loadings have a correlation of {stage.similarity:.2f}.")
+            lines.append(
+                f"Where populations have a factor in common, its loadings correlate at {stage.similarity:.2f}."
+            )
         return "\n".join([*lines, self.verdict_, *self.notes_])
 
     def plot_coefficients(self) -> "Figure":
@@ -327,7 +329,7 @@ class HIFM(BaseEstimator):
 
     @property
     def similarity_(self) -> float:
-        """The learned correlation of the populations' loadings; 0 when they are not shared."""
+        """The learned correlation of loadings on the factors that populations have in common; 0 if not shared."""
         return self._model.stage.similarity
 
     @property

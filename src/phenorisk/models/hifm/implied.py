@@ -35,3 +35,9 @@ def correlations(loadings: np.ndarray, noise_variance: np.ndarray, left: np.ndar
     """Latent correlations (..., left column, right column) between different columns."""
     scaled = standardised(loadings, noise_variance)[..., :-1]
     return scaled[..., left, :] @ scaled[..., right, :].mT
+
+
+def squared_correlations(loadings: np.ndarray, noise_variance: np.ndarray) -> np.ndarray:
+    """(..., column): the sum of each column's squared latent correlations with the others."""
+    scaled = standardised(loadings, noise_variance)[..., :-1]
+    return np.einsum("...k,...k", scaled @ (scaled.mT @ scaled), scaled) - np.einsum("...k,...k", scaled, scaled) ** 2

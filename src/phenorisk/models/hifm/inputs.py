@@ -1,6 +1,7 @@
 """A user's tables as the arrays that HIFM's two stages read, and the names that go with them."""
 
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -12,6 +13,7 @@ from phenorisk.errors import SMALL_COUNT, InputError, InputWarning
 from phenorisk.models.hifm.sequences import Sequences
 from phenorisk.models.latent.cells import MISSING, Cells
 from phenorisk.tables import Encoded, Schema, as_frame, match_columns, to_labels
+from phenorisk.tables.cells import level_key, to_levels
 
 ONE_POPULATION = "all"
 MAX_POPULATIONS = 50
@@ -144,7 +146,7 @@ def read_new(layout: Layout, X: Any, column: str | None, population: Any) -> tup
     labels = _population_labels(X, frame, column, population)
     if labels is None and layout.populations != (ONE_POPULATION,):
         raise InputError("The model was fitted with populations. Pass each row's as population=.")
-    codes = np.zeros(len(frame), int) if labels is None else pd.Index(layout.populations).get_indexer(labels)
+    codes = np.zeros(len(frame), int) if labels is None else _population_codes(layout.populations, labels)
     if labels is not None and (codes < 0).any():
         raise InputError(
             f"The model does not know the population {labels[codes < 0].iloc[0]!r}. It was fitted on "
@@ -193,7 +195,7 @@ def _learn_populations(labels: pd.Series | None, n_rows: int) -> tuple[tuple[str
         raise InputError(f"The table has {SMALL_COUNT} rows or fewer, which is too few to fit.")
     if labels is None:
         return (ONE_POPULATION,), np.zeros(n_rows, int)
-    codes, names = pd.factorize(labels, sort=True)
+    codes, names = pd.factorize(to_levels(labels), sort=True)
     _require_at_most(len(names), MAX_POPULATIONS, "populations")
     if small := list(names[np.bincount(codes) <= SMALL_COUNT]):
         raise InputError(
@@ -201,6 +203,12 @@ def _learn_populations(labels: pd.Series | None, n_rows: int) -> tuple[tuple[str
             "describe those patients. Merge it with another population."
         )
     return tuple(names), codes
+
+
+def _population_codes(names: Sequence[str], labels: pd.Series) -> np.ndarray:
+    """-1 for an unknown label."""
+    known, (codes, spellings) = {level_key(name): code for code, name in enumerate(names)}, pd.factorize(labels)
+    return np.array([known.get(level_key(label), -1) for label in spellings])[codes]
 
 
 def _patient_codes(X: Any, groups: Any, n_rows: int) -> np.ndarray | None:

@@ -156,7 +156,9 @@ def invariant_draws(layout: Layout, stage: FactorStage) -> dict[str, np.ndarray]
     """Draws (chain, draw, population, ...) of what no rotation changes."""
     draws, noise_variance = stage.draws["loadings"], stage.draws["noise_variance"]
     variance = np.einsum("...k,...k->...", draws[..., :-1], draws[..., :-1]) + noise_variance
-    invariants = {"standard_mean": draws[..., -1] / np.sqrt(variance), "communality": 1 - noise_variance / variance}
+    invariants = {"standard_mean": draws[..., -1] / np.sqrt(variance)}
+    # Not the communality: a factor that only one flag loads on changes that, and nothing that can be observed.
+    invariants["squared_correlations"] = np.stack(list(map(implied.squared_correlations, draws, noise_variance)))
     if layout.joint:
         pairs = layout.outcome_columns, layout.predictor_columns
         by_chain = [implied.correlations(*chain, *pairs) for chain in zip(draws, noise_variance, strict=True)]

@@ -80,7 +80,7 @@ def align(draws: dict[str, np.ndarray], guess: Approximation, sizes: np.ndarray)
             weighted = (information[:, None] * target).astype(np.float32)
             rotations = nearest_rotation(loadings.mT @ weighted)
             target = np.mean([(chain @ turn).mean(axis=0) for chain, turn in zip(loadings, rotations, strict=True)], 0)
-        borrowed = sizes[population] + draws["similarity"].mean() ** 2 * (sizes.sum() - sizes[population])
+        borrowed = guess.effective_rows(population, sizes[population])
         last_turn, off = unsupported_factors(target, information, borrowed, target.shape[1])
         rotations = rotations @ last_turn.astype(np.float32)
         loadings[...] = loadings @ rotations

@@ -45,6 +45,12 @@ class Approximation:
     """(population, column): the mean precision of a cell, as evidence about its linear predictor."""
     settled: bool = False
 
+    def effective_rows(self, population: int, n_rows: float) -> float:
+        """How many rows of its own would pin a population's loadings down as well as they are, with borrowing."""
+        variances = np.diagonal(self.covariance[population], axis1=1, axis2=2)[:, :-1]
+        doubt = (self.information[population] @ variances).max(initial=0)
+        return len(variances) / doubt if doubt else n_rows
+
 
 def fit_variational(
     cells: Cells, populations: np.ndarray, k: int, share: bool, seed: int, mapper: Mapper, runtime: Runtime
@@ -203,7 +209,7 @@ def _drop_factors(fit: Approximation, sizes: np.ndarray) -> bool:
     basis = np.stack([np.eye(fit.loadings.shape[2])] * len(sizes))
     for population, size in enumerate(sizes):
         on = np.flatnonzero(was_on[population])
-        borrowed = size + fit.similarity**2 * (sizes.sum() - size)
+        borrowed = fit.effective_rows(population, size)
         rotation, off = unsupported_factors(fit.loadings[population][:, on], fit.information[population], borrowed, 1)
         basis[population][np.ix_(on, on)] = rotation
         basis[population][:, on[off]] = 0

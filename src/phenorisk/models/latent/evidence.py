@@ -2,8 +2,11 @@
 
 import numpy as np
 
-_THRESHOLD = 1.5
-"""In units of sqrt(columns / rows), the strength below which a factor cannot be told from sampling noise."""
+_THRESHOLD = 2.3
+"""In units of sqrt(columns / rows), the strength below which a factor cannot be told from sampling noise.
+
+Noise alone reaches a little over 2: the edge of the Marchenko-Pastur law.
+"""
 
 
 def unsupported_factors(

@@ -14,6 +14,7 @@ from phenorisk.models.latent.cells import TILE, Block
 from phenorisk.numerics import packed, special
 from phenorisk.numerics.compiled import kernel
 from phenorisk.numerics.packed import at
+from phenorisk.numerics.thin_products import thin_product
 
 _NODES, _WEIGHTS = (values.astype(float32) for values in roots_hermitenorm(5))
 _WEIGHTS /= _WEIGHTS.sum()
@@ -84,8 +85,9 @@ def infer(block: Block, frozen: Columns, n_steps: int, start: Beliefs | None = N
 
 def linear_predictors(beliefs: Beliefs, frozen: Columns, which: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Mean and variance (tile, column, row) of the chosen columns' linear predictors."""
-    mean = frozen.first[which] @ beliefs.first
-    return mean, np.maximum(frozen.doubled[which] @ beliefs.second - mean**2, 0)
+    mean = np.array([thin_product(frozen.first[which], tile) for tile in beliefs.first])
+    square = np.array([thin_product(frozen.doubled[which], tile) for tile in beliefs.second])
+    return mean, np.maximum(square - mean**2, 0)
 
 
 @kernel
@@ -207,10 +209,11 @@ def _settle(
     n_steps: int,
     laplace: bool,
 ) -> None:
+    by_pair, by_factor = products.T.copy(), loadings.T.copy()
     for tile in range(len(flags)):
         for _ in range(n_steps):
-            shift, curvature = np.dot(loadings, first[tile]), np.dot(doubled, second[tile])
+            shift, curvature = thin_product(loadings, first[tile]), thin_product(doubled, second[tile])
             _sites(flags[tile], numbers[tile], noise_precision, shift, curvature)
-            precision, score_shift = np.dot(products.T, curvature), np.dot(loadings.T, shift)
+            precision, score_shift = thin_product(by_pair, curvature), thin_product(by_factor, shift)
             _add_prior(precision, score_shift, first[tile], second[tile], laplace)
             _solve_scores(precision, score_shift, first[tile], second[tile])
