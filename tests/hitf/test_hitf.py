@@ -15,7 +15,7 @@ from sklearn.pipeline import make_pipeline
 
 from benchmarks.hitf_tasks import n_found
 from phenorisk import HITF, InputError, InputWarning, load
-from phenorisk.models.hitf import fitting, inputs, rank
+from phenorisk.models.hitf import estimator, fitting, inputs, rank, results
 from phenorisk.simulate import simulate_phenotypes
 from phenorisk.storage import read_model, write_model
 
@@ -193,6 +193,8 @@ def test_unseen_items_are_ignored_with_a_warning(views):
         (lambda frame: frame, {"kinds": {"medications": "binary"}}, "counts once"),
         (lambda frame: frame.mask(frame == 2), {}, "unknown, not zero"),
         (lambda frame: pd.concat([long(frame)] * 2), {}, "added up"),
+        (lambda frame: long(frame).rename(columns={"count": "n"}), {}, "not 'n'"),
+        (lambda frame: long(frame).set_axis(["id", "drug", "n"], axis=1), {}, "'n', is read as the count"),
         (lambda frame: frame.assign(rare=frame.index < 3), {"min_patients": 5}, "fewer than 5 patients have"),
     ],
 )
@@ -210,6 +212,7 @@ def test_treatments_are_stated(change, settings, message, views):
         (lambda frame: frame / 2, "fractional"),
         (lambda frame: frame.replace(1, np.inf), "over 1,000,000"),
         (lambda frame: frame.assign(note="lots"), "should hold numbers"),
+        (lambda frame: long(frame)[:0], "has no rows"),
         (lambda frame: frame * 0, "no item is recorded"),
         (lambda frame: frame.iloc[:-1], "different numbers of rows"),
         (lambda frame: frame.to_numpy()[1:], "different numbers of rows"),
@@ -255,6 +258,27 @@ def test_it_works_in_a_pipeline(views):
         assert cross_val_score(make_pipeline(model, LogisticRegression()), data, outcome, scoring="roc_auc").min() > 0.8
     with pytest.raises(NotFittedError):
         clone(model.fit(data)).transform(data)
+
+
+def test_cross_validation_prefers_the_planted_rank(views):
+    table, columns = pd.concat(views.values(), axis=1), {name: view.columns for name, view in views.items()}
+    models = (HITF(n_components=rank, n_starts=1, views=columns, random_state=0) for rank in (2, 4, 12))
+    assert np.argmax([cross_val_score(model, table, cv=3).mean() for model in models]) == 1
+
+
+def test_a_narrow_table_of_counts_as_text_is_still_wide(views):
+    narrow = views | {"medications": views["medications"].iloc[:, :3]}
+    as_text = narrow | {"medications": narrow["medications"].astype(str)}
+    pd.testing.assert_frame_equal(fit(as_text).correspondence(), fit(narrow).correspondence())
+
+
+def test_results_too_large_for_memory_are_refused(model, views, monkeypatch):
+    monkeypatch.setattr(estimator, "MAX_CANDIDATES", 1000)
+    monkeypatch.setattr(results, "MAX_CELLS", 100)
+    with pytest.raises(InputError, match="fewer at a time"):
+        model.attribute(views)
+    with pytest.raises(InputError, match="Call links"):
+        model.correspondence()
 
 
 def test_a_saved_model_gives_the_same_answers(views, tmp_path):

@@ -14,9 +14,10 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from phenorisk.errors import SMALL_COUNT, InputError, InputWarning
-from phenorisk.models.hitf import fitting, inputs, links, results
+from phenorisk.models.hitf import fitting, inputs, links, rank, results
 from phenorisk.models.hitf.em import Solver
 from phenorisk.models.hitf.fitted import Fitted
+from phenorisk.models.hitf.records import Factors
 from phenorisk.numerics.runtime import Runtime, threads
 from phenorisk.storage import ModelFile, write_model
 
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 MAX_COMPONENTS = 200
+MAX_CANDIDATES = 50_000_000
 MIN_PATIENTS_TO_CHOOSE = 30
 
 
@@ -130,6 +132,12 @@ class HITF(TransformerMixin, BaseEstimator):
         scores[scores < fitting.ZERO_WEIGHT] = 0
         return pd.DataFrame(scores.astype(np.float64), cohort.patients, model.names, copy=False)
 
+    def score(self, X: Any, y: Any = None) -> float:
+        """The mean log likelihood, up to a constant, of each patient's items when predicted from their other items."""
+        model, records = self._model, self._read(X, list(self.kinds_)).records
+        factors = Factors(model.mean_scores[None], model.profiles)
+        return -float(rank.held_out_loss(records, factors, np.arange(records.n_items), Solver()).mean())
+
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         return self._model.names.to_numpy(object)
 
@@ -169,16 +177,20 @@ class HITF(TransformerMixin, BaseEstimator):
 
         X is as for `transform`, or one patient's lists of codes. The likeliest source comes first.
         """
-        model, cohort = self._model, self._read(X)
+        model = self._model
         left, right = model.pair(source, target)
-        if lacking := {model.views[n].name for n in (left, right)} - {view.name for view in cohort.views}:
-            raise InputError(f"Attribution needs the view {min(lacking)!r} too.")
-        found = links.attribute(model.links[left, right], cohort.records.counts(left), cohort.records.counts(right))
+        cohort = self._read(X, [model.views[left].name, model.views[right].name])
+        has, given = cohort.records.counts(left), cohort.records.counts(right)
+        if (np.diff(has.indptr) + 1.0) @ np.diff(given.indptr) > MAX_CANDIDATES:
+            raise InputError(f"These patients have over {MAX_CANDIDATES:,} pairs of items. Give fewer at a time.")
+        found = links.attribute(model.links[left, right], has, given)
         return results.attribution(model, left, right, found, cohort.patients)
 
-    def _read(self, X: Any) -> inputs.Cohort:
+    def _read(self, X: Any, needed: Sequence[str] = ()) -> inputs.Cohort:
         model = self._model
         cohort = inputs.read_new(X, self.views, model.views, [model.item_patients[span] != 0 for span in model.spans])
+        if lacking := set(needed) - {view.name for view in cohort.views}:
+            raise InputError(f"Give the view {min(lacking)!r} too.")
         _warn(cohort.notes)
         return cohort
 

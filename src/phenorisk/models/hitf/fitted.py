@@ -104,9 +104,9 @@ class Fitted:
         views = tuple(View(**view | {"items": pd.Index(view["items"])}) for view in metadata["views"])
         sizes, search = [len(view.items) for view in views], metadata["search"]
         # The kernels check no bounds.
-        if arrays["profiles"].shape != (len(arrays["item_patients"]), len(arrays["mean_scores"])) or sum(sizes) != len(
-            arrays["profiles"]
-        ):
+        if {arrays["profiles"].shape, arrays["item_patients"].shape + arrays["mean_scores"].shape} != {
+            (sum(sizes), len(arrays["stability"]))
+        }:
             raise ValueError("its phenotypes do not match its items")
         return cls(
             views=views,

@@ -11,7 +11,7 @@ from scipy import sparse
 from phenorisk.errors import SMALL_COUNT, InputError
 from phenorisk.models.hitf.records import Records
 from phenorisk.tables import as_frame, match_columns, to_numbers
-from phenorisk.tables.cells import factorize, holds_numbers, label_of, level_key
+from phenorisk.tables.cells import factorize, holds_numbers, label_of, level_key, number_of
 from phenorisk.tables.frames import quoted
 from phenorisk.tables.kinds import is_named_like_id
 
@@ -124,15 +124,16 @@ def _split(X: Any, columns: Mapping[str, Any] | None) -> dict[str, Any]:
             "or set views={name: columns} to pick them out of one table."
         )
     frame = as_frame(X)
-    positions = {name: [c for c in chosen if not isinstance(c, str)] for name, chosen in columns.items()}
-    named = {
-        name: [f"x{c}" if f"x{c}" in frame and positions[name] else str(c) for c in chosen]
-        for name, chosen in columns.items()
-    }
-    return {name: _Wide(match_columns(frame, chosen)) for name, chosen in named.items()}
+
+    def spelled(column: str | int) -> str:
+        return f"x{column}" if not isinstance(column, str) and f"x{column}" in frame else str(column)
+
+    return {name: _Wide(match_columns(frame, list(map(spelled, chosen)))) for name, chosen in columns.items()}
 
 
 class _Wide(NamedTuple):
+    """Columns picked by `views`, which are never a long table."""
+
     frame: pd.DataFrame
 
 
@@ -159,6 +160,10 @@ def _read_any(name: str, data: Any, notes: list[str]) -> Table:
         return table if len(data) else Table(sparse.csr_array((1, 0)), pd.Index([0]), table.items, "long")
     frame = as_frame(data)
     if (long := _as_long(frame)) is not None:
+        if ignored := [column for column in frame if column not in long]:
+            notes.append(f"{name}: a long table uses only patient, code and count, not {_some(pd.Index(ignored))}.")
+        elif long.shape[1] > 2 and long.columns[2].casefold() != "count":
+            notes.append(f"{name}: the third column, {long.columns[2]!r}, is read as the count.")
         return _from_long(name, long, notes)
     if ids := [column for column in frame if is_named_like_id(column) and frame[column].nunique() > SMALL_COUNT]:
         raise InputError(
@@ -177,7 +182,11 @@ def _as_long(frame: pd.DataFrame) -> pd.DataFrame | None:
     roles = ["patient", "code", "count"]
     if {"patient", "code"} <= set(names):
         return frame[[names[role] for role in roles if role in names]]
-    return frame if frame.shape[1] in (2, 3) and not holds_numbers(frame.dtypes.iloc[1]) else None
+    if frame.shape[1] not in (2, 3) or holds_numbers(frame.dtypes.iloc[1]):
+        return None
+    # A wide table that was read from a text file has text for its counts.
+    words = (label for label in factorize(frame.iloc[:, 1].array, frame.columns[1])[1] if label)
+    return frame if is_named_like_id(frame.columns[0]) or any(number_of(word) is None for word in words) else None
 
 
 def _from_long(name: str, frame: pd.DataFrame, notes: list[str]) -> Table:
@@ -223,16 +232,16 @@ def _compress(frame: pd.DataFrame) -> sparse.csr_array:
 
 def _require_counts(values: np.ndarray) -> None:
     if (values < 0).any():
-        raise InputError("Some counts are negative. Correct them, or use NaN where a count is unknown.")
+        raise InputError("some counts are negative. Correct them, or use NaN where a count is unknown.")
     if (values > MAX_COUNT).any():
         raise InputError(
-            f"Some counts are over {MAX_COUNT:,}. If they are codes in a long table, name its columns patient and code."
+            f"some counts are over {MAX_COUNT:,}. If they are codes in a long table, name its columns patient and code."
         )
 
 
 def _checked(cells: sparse.csr_array, view: View, notes: list[str]) -> sparse.csr_array:
     if (np.floor(cells.data) < cells.data).any():
-        raise InputError(f"{view.name}: Some counts are fractional. Count events, such as orders, not doses or rates.")
+        raise InputError(f"{view.name}: some counts are fractional. Count events, such as orders, not doses or rates.")
     if view.binary and (cells.data > 1).any():
         notes.append(f"{view.name}: this view is binary, so an item that a patient has more than once counts once.")
     if np.isnan(cells.data).any():
@@ -248,12 +257,15 @@ def _align(tables: dict[str, Table], notes: list[str], *, must_overlap: bool) ->
     agree = all(index.equals(first) for index in labelled.values())
     has_long = any(table.form == "long" for table in tables.values())
     numbered = not has_long and all(index.equals(pd.RangeIndex(len(index))) for index in labelled.values())
-    if not max(sizes.values()):
-        raise InputError("The views have no rows.")
+    if not (min if must_overlap else max)(sizes.values()):
+        raise InputError(f"{min(sizes, key=sizes.__getitem__)} has no rows.")
     if len(labelled) < len(tables) and (has_long or not agree):
         raise InputError("Views with and without patient ids cannot be matched. Give every view its ids, or none.")
     if (agree or numbered) and len(set(sizes.values())) > 1:
-        raise InputError(f"The views have different numbers of rows, {sizes}, and no patient ids to match them by.")
+        raise InputError(
+            f"The views have different numbers of rows, {sizes}, and no patient ids to match them by. "
+            "Index wide tables by patient, and name a long table's columns patient and code."
+        )
     if agree:
         return first, {name: table.cells for name, table in tables.items()}
     everyone, places = _unite(labelled, [name for name, table in tables.items() if table.form != "long"])
@@ -277,7 +289,7 @@ def _unite(labelled: dict[str, pd.Index], wide: list[str]) -> tuple[pd.Index, di
     places = dict(zip(labelled, np.split(codes, ends[:-1]), strict=True))
     for name, rows in places.items():
         if (rows < 0).any() or len(np.unique(rows)) < len(rows):
-            raise InputError(f"{name}: Some patient ids are missing or repeated. Give each wide row its own.")
+            raise InputError(f"{name}: some patient ids are missing or repeated. Give each wide row its own.")
     for name in wide:
         if len(places[name]) == len(everyone):
             order = places[name].argsort()

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy import float32
 
-from phenorisk.models.hitf.lanes import add_row, row_dot
+from phenorisk.models.hitf.lanes import aligned_zeros, exchange, row_dot
 from phenorisk.models.hitf.records import Block
 from phenorisk.numerics.compiled import kernel, scalar
 from phenorisk.numerics.special import exp, log
@@ -91,10 +91,29 @@ def cell_means(block: Block, scores: np.ndarray, profiles: np.ndarray) -> np.nda
     return means
 
 
+@scalar
+def _exchange_row(
+    ratios: np.ndarray,
+    items: np.ndarray,
+    profiles: np.ndarray,
+    pull: np.ndarray | None,
+    scores: np.ndarray,
+    gains: np.ndarray,
+    row: int,
+) -> None:
+    whole = len(items) & ~3
+    for n in range(0, whole, 4):
+        four = (items[n], items[n + 1], items[n + 2], items[n + 3])
+        exchange((ratios[n], ratios[n + 1], ratios[n + 2], ratios[n + 3]), four, profiles, pull, scores, gains, row)
+    for n in range(whole, len(items)):
+        exchange((ratios[n],), (items[n],), profiles, pull, scores, gains, row)
+
+
 @kernel
-def _em_rows(block: Block, trail: Trail, profiles: np.ndarray, momentum: float32, pull: np.ndarray) -> float:
+def _em_rows(
+    block: Block, trail: Trail, profiles: np.ndarray, momentum: float32, pull: np.ndarray, ahead: np.ndarray
+) -> float:
     starts, items, values = block
-    ahead = np.empty((_CACHED_ROWS, profiles.shape[1]), float32)
     ratios = np.empty(len(values), float32)
     objective = 0.0
     for first in range(0, len(starts) - 1, _CACHED_ROWS):
@@ -105,10 +124,8 @@ def _em_rows(block: Block, trail: Trail, profiles: np.ndarray, momentum: float32
         objective += ratios_and_loss(values[offset : starts[last]], ratios)
         new[:] = 0
         for row in range(last - first):
-            for entry in range(starts[first + row], starts[first + row + 1]):
-                item, ratio = items[np.uint64(entry)], ratios[np.uint64(entry - offset)]
-                add_row(new, row, ratio, profiles, item)
-                add_row(pull, item, ratio, scores, row)
+            begin, end = starts[first + row], starts[first + row + 1]
+            _exchange_row(ratios[begin - offset :], items[begin:end], profiles, pull, scores, new, row)
         gains, olds = new.reshape(-1), scores.reshape(-1)
         for entry in range(len(gains)):
             gains[entry] = max(gains[entry] * olds[entry], FLOOR)
@@ -119,8 +136,10 @@ def em_step(block: Block, trail: Trail, move: Move, key: np.uint64) -> tuple[Tra
     """scores <- scores * (ratio @ profiles), from the extrapolated scores."""
     if move.accept:
         trail = Trail(trail.current, trail.proposed, trail.previous)
-    pull = np.zeros_like(move.profiles)
-    objective = _em_rows(block, trail, move.profiles, float32(move.momentum), pull)
+    pull = aligned_zeros(*move.profiles.shape)
+    objective = _em_rows(
+        block, trail, move.profiles, float32(move.momentum), pull, aligned_zeros(_CACHED_ROWS, pull.shape[1])
+    )
     return trail, Sums(objective, pull)
 
 
@@ -150,8 +169,7 @@ def project_rows(
                 ratios[entry - first] = row_dot(own, 0, profiles, items[entry])
             ratios_and_loss(own_values, ratios)
             gain[:] = 0
-            for entry in range(first, last):
-                add_row(gain, 0, ratios[entry - first], profiles, items[entry])
+            _exchange_row(ratios, items[first:last], profiles, None, own, gain, 0)
             moved = total = _ZERO
             for r in range(width):
                 new = max((own[0, r] * gain[0, r] + pseudo_count) / exposure[r], FLOOR)

@@ -44,7 +44,7 @@ def choose_rank(
     everyone = rng.permutation(np.unique(patients))
     is_held = np.isin(patients, everyone[: min(round(_HELD_OUT_SHARE * len(everyone)), _MOST_HELD_OUT)])
     held, train = records.take(is_held), records.take(~is_held)
-    folds = rng.permutation(records.n_items) % _N_FOLDS
+    order = rng.permutation(records.n_items)
     ladder = [rank for rank in LADDER if rank <= max(2, min(records.n_items // 2, train.n_patients // 10))]
     losses: dict[int, np.ndarray] = {}
 
@@ -52,8 +52,7 @@ def choose_rank(
         for rank in sorted(set(ranks) - set(losses)):
             runtime.report("Choosing the number of phenotypes", len(losses), _MOST_TRIED)
             fit = solver.descend(train, merge_start(train, rank, solver, rng), _FIT_PASSES)
-            tries = (hidden_item_loss(held, fit.factors, folds, prior, solver) for prior in _PSEUDO_COUNTS)
-            losses[rank] = min(tries, key=np.mean)
+            losses[rank] = held_out_loss(held, fit.factors, order, solver)
         return min(losses, key=lambda rank: losses[rank].mean())
 
     for rung, rank in enumerate(ladder):
@@ -71,8 +70,12 @@ def choose_rank(
     return RankSearch(int(ranks[gaps.mean(axis=1) <= errors][0]), ranks, table.mean(axis=1), errors)
 
 
-def hidden_item_loss(held: Records, fit: Factors, folds: np.ndarray, pseudo_count: float, solver: Solver) -> np.ndarray:
-    """Each patient's loss, with each fold of items predicted from the others. Zeros count too."""
+def held_out_loss(held: Records, fit: Factors, order: np.ndarray, solver: Solver) -> np.ndarray:
+    """Each patient's loss, with each fold of items predicted from the others. `order` deals the items into folds."""
+    return min((_loss(held, fit, order % _N_FOLDS, prior, solver) for prior in _PSEUDO_COUNTS), key=np.mean)
+
+
+def _loss(held: Records, fit: Factors, folds: np.ndarray, pseudo_count: float, solver: Solver) -> np.ndarray:
     means = fit.scores.mean(axis=0, dtype=np.float64)
     # Unsmoothed, one item that a phenotype had never met would outweigh all the rest.
     profiles = (1 - _SMOOTHING) * fit.profiles + _SMOOTHING * (fit.profiles @ means / means.sum())[:, None]

@@ -13,6 +13,7 @@ from phenorisk.models.hitf.fitting import ZERO_WEIGHT
 Method = Literal["adjusted", "correlation", "paper", "posterior"]
 
 NO_SOURCE = "(none)"
+MAX_CELLS = 250_000_000
 _NAMED_ITEMS, _NAMED_WEIGHT = 2, 0.1
 _CHUNK_CELLS = 1 << 20
 
@@ -65,6 +66,8 @@ def phenotypes(model: Fitted) -> pd.DataFrame:
 
 def correspondence(model: Fitted, source: int, target: int, method: Method) -> pd.DataFrame:
     link, left, right = model.links[source, target], model.views[source], model.views[target]
+    if len(left.items) * len(right.items) > MAX_CELLS:
+        raise InputError(f"The table would have over {MAX_CELLS:,} cells. Call links() for a list, or group the codes.")
     match method:
         case "adjusted":
             table = link.strength.toarray().astype(np.float64)
