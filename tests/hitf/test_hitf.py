@@ -16,6 +16,7 @@ from sklearn.pipeline import make_pipeline
 from benchmarks.hitf_tasks import n_found
 from phenorisk import HITF, InputError, InputWarning, load
 from phenorisk.models.hitf import estimator, fitting, inputs, rank, results
+from phenorisk.report.phenotypes import phenotype_section
 from phenorisk.simulate import simulate_phenotypes
 from phenorisk.storage import read_model, write_model
 
@@ -307,6 +308,21 @@ def test_a_model_file_has_no_patient_rare_item_or_small_count(views, tmp_path):
     cells = ["both", "source_only", "target_only", "neither"]
     assert model.links().query("source == 'uncommon'")[cells].isin(range(1, 11)).any(axis=None)
     assert not load(tmp_path / "model").links()[cells].isin(range(1, 11)).any(axis=None)
+
+
+def test_a_phenotype_of_one_patient_is_neither_saved_nor_reported(views, tmp_path):
+    views["medications"].iloc[0, [0, 5, 9]] = 3000
+    model = fit(views, n_components=5)
+    [own] = model.personal_
+    assert model.transform(views)[own].idxmax() == 0
+    with pytest.warns(InputWarning, match=f"not saved: {own}"):
+        model.save(tmp_path / "model")
+    loaded = load(tmp_path / "model")
+    assert list(loaded.transform(views)) == list(model.transform(views).drop(columns=own))
+    assert loaded.correspondence(method="paper").notna().all(axis=None)
+    tables = phenotype_section(model, [], None).tables
+    assert own not in set(tables["phenotype_items"]["phenotype"])
+    assert tables["phenotypes"].set_index("phenotype").loc[own, "name"] == "hidden"
 
 
 def test_a_file_whose_parts_disagree_is_refused(model, tmp_path):

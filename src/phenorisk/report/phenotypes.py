@@ -23,8 +23,10 @@ _CELLS = ["both", "source_only", "target_only", "neither"]
 def phenotype_section(model: HITF, pairs: Sequence[Sequence[str]], by_outcome: pd.DataFrame | None) -> Section:
     """`model` has no rare item. `by_outcome` has `OUTCOME_COLUMNS`, in raw counts of held-out patients."""
     phenotypes, items = model.phenotypes(), model.phenotype_items(_N_ITEMS)
+    personal, items = phenotypes["phenotype"].isin(model.personal_), items[~items["phenotype"].isin(model.personal_)]
+    phenotypes.loc[personal, ["name", "share_of_events"]] = HIDDEN, np.nan
     carriers = (phenotypes["prevalence"] * model.n_rows_).round()
-    hidden = is_small(carriers) | is_small(model.n_rows_ - carriers)
+    hidden = personal | is_small(carriers) | is_small(model.n_rows_ - carriers)
     phenotypes = phenotypes.assign(
         prevalence=phenotypes["prevalence"].mask(hidden), status=np.where(hidden, HIDDEN, "")
     )
@@ -35,11 +37,12 @@ def phenotype_section(model: HITF, pairs: Sequence[Sequence[str]], by_outcome: p
     if by_outcome is not None:
         tables["phenotype_outcomes"] = _published_outcomes(by_outcome)
     tables = {name: rounded(table) for name, table in tables.items()}
-    drawn = phenotypes.head(_N_DRAWN)
+    drawn = phenotypes[~personal].head(_N_DRAWN)
     figures = {"phenotypes": partial(plot_phenotypes, drawn, items[items["rank"] <= _N_DRAWN_ITEMS])}
     figures |= {f"links-{n}": partial(plot_links, table) for n, table in enumerate(links.values()) if len(table)}
     context = {
         "phenotypes": list(phenotypes.itertuples()),
+        "personal": bool(model.personal_),
         "n_drawn": len(drawn),
         "chosen": len(model.rank_search_) > 0,
         "sparsity": model.sparsity_,

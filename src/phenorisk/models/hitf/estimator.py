@@ -90,6 +90,8 @@ class HITF(TransformerMixin, BaseEstimator):
             stability=fit.stability,
             item_patients=np.bincount((owners @ records.counts()).indices, minlength=records.n_items),
             objectives=np.array(objectives),
+            numbers=np.arange(len(fit.stability)) + 1,
+            personal=fitting.rests_on_few(owners @ factors.scores),
             links=learned,
             search=fit.search,
             n_rows=records.n_patients,
@@ -221,6 +223,8 @@ class HITF(TransformerMixin, BaseEstimator):
         metadata, arrays = self._model.shareable().to_parts()
         if n_rare := int(self._model.is_rare().sum()):
             _warn([f"Items that {SMALL_COUNT} or fewer patients have are not saved ({n_rare:,} of them)."])
+        if self.personal_:
+            _warn([f"These rest on {SMALL_COUNT} or fewer patients, and are not saved: {', '.join(self.personal_)}."])
         settings = {name: _plain(value) for name, value in self.get_params().items() if name != "random_state"}
         seed = int(self.random_state) if isinstance(self.random_state, Integral) else None
         settings |= {"n_jobs": None, "random_state": seed}
@@ -243,6 +247,11 @@ class HITF(TransformerMixin, BaseEstimator):
     @property
     def n_components_(self) -> int:
         return len(self._model.names)
+
+    @property
+    def personal_(self) -> list[str]:
+        """The phenotypes that rest on 10 or fewer patients. No file or report has their items."""
+        return self._model.names[self._model.personal].tolist()
 
     @property
     def n_rows_(self) -> int:

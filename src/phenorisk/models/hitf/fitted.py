@@ -16,13 +16,16 @@ from phenorisk.models.hitf.rank import RankSearch
 from phenorisk.numerics.counts import is_small
 from phenorisk.tables.frames import quoted
 
-_ARRAYS = ("profiles", "mean_scores", "n_carriers", "stability", "item_patients", "objectives")
+_ARRAYS = ("profiles", "mean_scores", "n_carriers", "stability", "item_patients", "objectives", "numbers", "personal")
 _SPARSE_PARTS = ("data", "indices", "indptr")
 
 
 @dataclass(frozen=True)
 class Fitted:
-    """`n_carriers` counts the rows that have each phenotype, and `item_patients` the patients with each item."""
+    """`n_carriers` counts the rows that have each phenotype, and `item_patients` the patients with each item.
+
+    `numbers` name the phenotypes, and `personal` marks those that rest on a few patients.
+    """
 
     views: tuple[View, ...]
     profiles: np.ndarray
@@ -31,6 +34,8 @@ class Fitted:
     stability: np.ndarray
     item_patients: np.ndarray
     objectives: np.ndarray
+    numbers: np.ndarray
+    personal: np.ndarray
     links: dict[tuple[int, int], Links]
     search: RankSearch | None
     n_rows: int
@@ -43,7 +48,7 @@ class Fitted:
 
     @cached_property
     def names(self) -> pd.Index:
-        return pd.Index([f"phenotype_{number + 1}" for number in range(self.profiles.shape[1])])
+        return pd.Index([f"phenotype_{number}" for number in self.numbers])
 
     def position(self, name: str) -> int:
         names = [view.name for view in self.views]
@@ -63,12 +68,14 @@ class Fitted:
         return is_small(self.item_patients)
 
     def shareable(self) -> Self:
-        """Without rare items, whose links would spell out a few patients' lists, and without small counts."""
-        kept = ~self.is_rare()
+        """Without rare items and personal phenotypes, which would spell out a few patients' lists, or small counts."""
+        kept, shared = ~self.is_rare(), ~self.personal
         masks = [kept[span] for span in self.spans]
         if not all((self.item_patients[span] > SMALL_COUNT).any() for span in self.spans):
             raise InputError(f"A model is saved only if each view has an item that over {SMALL_COUNT} patients have.")
-        links = {(s, t): link.take(masks[s], masks[t]) for (s, t), link in self.links.items()}
+        if not shared.any():
+            raise InputError(f"Every phenotype rests on {SMALL_COUNT} or fewer patients, so the model is not saved.")
+        links = {(s, t): link.take(masks[s], masks[t], shared) for (s, t), link in self.links.items()}
 
         def hidden(counts: np.ndarray) -> np.ndarray:
             return np.where(is_small(counts) | is_small(self.n_rows - counts), np.nan, counts)
@@ -76,9 +83,13 @@ class Fitted:
         return replace(
             self,
             views=tuple(replace(view, items=view.items[mask]) for view, mask in zip(self.views, masks, strict=True)),
-            profiles=self.profiles[kept],
+            profiles=self.profiles[kept][:, shared],
+            mean_scores=self.mean_scores[shared],
+            stability=self.stability[shared],
+            numbers=self.numbers[shared],
+            personal=self.personal[shared],
             item_patients=hidden(self.item_patients[kept]),
-            n_carriers=hidden(self.n_carriers),
+            n_carriers=hidden(self.n_carriers[shared]),
             links={pair: link._replace(overlap=link.overlap.without_small_counts()) for pair, link in links.items()},
         )
 
@@ -105,7 +116,7 @@ class Fitted:
         sizes, search = [len(view.items) for view in views], metadata["search"]
         # The kernels check no bounds.
         if {arrays["profiles"].shape, arrays["item_patients"].shape + arrays["mean_scores"].shape} != {
-            (sum(sizes), len(arrays["stability"]))
+            (sum(sizes), len(arrays["numbers"]))
         }:
             raise ValueError("its phenotypes do not match its items")
         return cls(

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
+from phenorisk.errors import SMALL_COUNT
 from phenorisk.models.hitf.em import Descent, Solver
 from phenorisk.models.hitf.rank import RankSearch, choose_rank
 from phenorisk.models.hitf.records import Factors, Records
@@ -68,6 +69,12 @@ def fit_phenotypes(
 def has_phenotype(scores: np.ndarray) -> np.ndarray:
     """Whether each phenotype holds at least a tenth of each patient's events."""
     return (scores >= _OWN_SHARE * scores.sum(axis=1, keepdims=True)) & (scores > ZERO_WEIGHT)
+
+
+def rests_on_few(scores: np.ndarray) -> np.ndarray:
+    """Whether each phenotype's effective number of patients is small, so that its items spell out their lists."""
+    totals, squares = scores.sum(axis=0, dtype=np.float64), np.einsum("ir,ir->r", scores, scores, dtype=np.float64)
+    return totals**2 <= SMALL_COUNT * squares
 
 
 def match_scores(profiles: np.ndarray, others: np.ndarray, spans: Sequence[slice]) -> np.ndarray:

@@ -70,14 +70,14 @@ class Links(NamedTuple):
     carriers: np.ndarray
     overlap: Overlap
 
-    def take(self, sources: np.ndarray, targets: np.ndarray) -> Self:
-        """The links between the items that two masks keep."""
+    def take(self, sources: np.ndarray, targets: np.ndarray, phenotypes: np.ndarray) -> Self:
+        """What the three masks keep."""
         rows, columns, (n_patients, left, right, pairs) = np.tile(sources, 2), np.tile(targets, 2), self.overlap
         return type(self)(
             self.strength[sources][:, targets],
             self.background[targets],
             self.posterior[sources][:, targets],
-            self.carriers[sources],
+            self.carriers[sources][:, phenotypes],
             Overlap(n_patients, left[rows], right[columns], pairs[rows][:, columns]),
         )
 
