@@ -8,7 +8,7 @@ from phenorisk import HIFM, InputError, InputWarning
     ("spoil", "message"),
     [
         (lambda x, y: (x, y.assign(died=0)), "died"),
-        (lambda x, y: (x.assign(site=["c"] * 3 + ["a"] * 997), y), "'c' has 10 rows or fewer"),
+        (lambda x, y: (x.assign(site=["c"] * 3 + ["a"] * 997), y), "'c' has 10 patients or fewer"),
         (lambda x, y: (x.assign(site=x["site"].mask(x.index == 4)), y), "missing in some rows"),
         (lambda x, y: (x.assign(age=x["age"].mask(x.index == 4, np.inf)), y), "age"),
         (lambda x, y: (x.join(y), y), "holds the outcome"),
@@ -24,7 +24,8 @@ def test_a_fit_is_refused_with_its_cause(new, spoil, message):
 
 
 @pytest.mark.parametrize(
-    "settings", [{"inference": "exact"}, {"n_components": 0}, {"n_draws": 2.5}, {"factor_scores": "laplace"}]
+    "settings",
+    [{"inference": "exact"}, {"n_components": 0}, {"n_draws": 2.5}, {"random_state": -1}, {"factor_scores": "laplace"}],
 )
 def test_a_bad_setting_is_named(new, settings):
     with pytest.raises(InputError, match=next(iter(settings))):
@@ -59,6 +60,31 @@ def test_a_populations_letter_case_does_not_matter(default, new):
 
 
 def test_one_mistyped_value_barely_moves_the_fit(default, training, new):
-    x, y = training
-    spoilt = HIFM(population="site", random_state=0).fit(x.assign(age=x["age"].mask(x.index == 0, 7000)), y)
-    assert np.abs(spoilt.predict_proba(new[0]) - default.predict_proba(new[0])).mean() < 0.01
+    x, y = (table.copy() for table in training)
+    x.loc[0, "age"] = y.loc[1, "stay"] = 99_999
+    spoilt = HIFM(population="site", random_state=0).fit(x, y)
+    assert "stay: values over 100 standard deviations" in " ".join(spoilt.notes_)
+    assert (spoilt.predict_risk(new[0]) - default.predict_risk(new[0])).abs().mean().max() < 0.02
+    np.testing.assert_allclose(spoilt.coefficients()["estimate"], default.coefficients()["estimate"], atol=0.05)
+
+
+def test_unnamed_columns_must_be_as_many_as_in_the_fit(rng):
+    x = rng.standard_normal((200, 5))
+    model = HIFM().fit(x[:, 1:], x[:, 1] > 0)
+    with pytest.raises(InputError, match="5 unnamed columns"):
+        model.predict(x)
+
+
+def test_a_model_file_does_not_describe_one_patient(new, tmp_path):
+    """Patient 0 has 12 rows, a rare diagnosis, a drug that nobody else takes, and a great age."""
+    x, y = new
+    theirs = x.index < 12
+    x = x.assign(
+        dose=137.25 * theirs + (x.index == 20), age=x["age"].mask(theirs, 150), ward=x["ward"].mask(theirs, "kuru")
+    )
+    model = HIFM(population="site", random_state=0).fit(x, y, groups=x.index * ~theirs)
+    model.save(tmp_path / "model")
+    assert b"kuru" not in (tmp_path / "model").read_bytes()
+    assert "dose: left out, because it varies in 10 patients or fewer." in model.notes_
+    age = model.schema_.columns[0]
+    assert age.mean + age.scale * model._fitted.layer.terms.limits.max() < 120

@@ -31,7 +31,11 @@ def test_the_sampler_and_its_twin_find_one_posterior(rng):
         inference="gibbs", share_loadings=False, direct_effects=False, n_components=3, n_draws=5000, random_state=0
     )
     fast = model.fit(table[:, 1:], table[:, 0], population=populations).posterior_draws()["correlation"]
-    np.testing.assert_allclose(fast.mean(axis=(0, 1)), np.mean(slow[500:], axis=0), atol=0.025)
+    # The twin mixes slowly, so the tolerance comes from the chains' own Monte Carlo error.
+    batches = [np.reshape(draws, (10, -1, 14)).mean(axis=1) for draws in (fast[:, :450], slow[500:])]
+    error = np.sqrt(sum(means.var(axis=0, ddof=1) for means in batches) / 10)
+    assert error.max() < 0.02
+    np.testing.assert_array_less(np.abs(batches[0].mean(axis=0) - batches[1].mean(axis=0)), 4 * error)
     np.testing.assert_allclose(fast.std(axis=(0, 1)), np.std(slow[500:], axis=0), rtol=0.2)
 
 

@@ -73,6 +73,44 @@ def test_factors_fill_a_gap(rng):
     assert widths[1] > 2 * widths[0]
 
 
+@pytest.mark.parametrize("effect", [lambda x: 2 * x - 3.5, lambda x: 2 * np.abs(x) - 4], ids=["line", "curve"])
+def test_a_gap_that_training_never_saw_gets_the_mean_risk(effect, rng):
+    x = rng.standard_normal((10_000, 4))
+    y = events(effect(x[:, 0]), rng)
+    risks = HIFM(random_state=0).fit(x, y).predict_proba(np.where(np.arange(4) == 0, np.nan, x))[:, 1]
+    assert risks.mean() == pytest.approx(y.mean(), rel=0.2)
+
+
+def test_deviations_are_screened_when_there_are_too_many(rng):
+    x, population = rng.standard_normal((6000, 20)), rng.integers(30, size=6000)
+    slopes = rng.normal(0, 0.8, 30)
+    model = HIFM(random_state=0).fit(x, events(slopes[population] * x[:, -1] - 1, rng), population=population)
+    table = model.coefficients().query("predictor == 'x19'")
+    truth = slopes[table["population"].astype(int)]
+    assert np.corrcoef(table["estimate"], truth)[0, 1] > 0.9
+    assert np.mean((table["low"] < truth) & (truth < table["high"])) > 0.8
+
+
+def test_a_rare_count_keeps_its_range(rng):
+    x = rng.standard_normal((20_000, 2))
+    x[:, 0] = rng.integers(1, 9, 20_000) * (np.arange(20_000) < 95)
+    model = HIFM(random_state=0).fit(x, events(0.6 * x[:, 0] - 2.5, rng))
+    np.testing.assert_allclose(model.predict_proba([[1, 0], [7, 0]])[:, 1], expit([-1.9, 1.7]), atol=0.15)
+
+
+def test_a_noisier_population_gets_wider_intervals(rng):
+    x, noisy = rng.standard_normal((4000, 3)), np.arange(4000) < 200
+    y = x[:, 0] + 10 * noisy + rng.standard_normal(4000) * np.where(noisy, 5, 1)
+    ends = HIFM(random_state=0).fit(x, y, population=noisy).predict_risk(np.zeros((1, 3)), population=[True])
+    assert (ends["mean_y0_high"] - ends["mean_y0_low"]).item() == pytest.approx(3.92 * 5 / 200**0.5, rel=0.35)
+
+
+def test_a_few_patients_with_very_many_rows_do_not_take_over(rng):
+    x = rng.standard_normal((1000, 5))
+    y, rows = events(0.7 * x[:, 0] - 1, rng), np.r_[np.arange(1000), np.repeat(np.arange(10), 100)]
+    assert error(HIFM(random_state=0).fit(x[rows], y[rows], groups=rows), x, 0.7 * x[:, 0] - 1) < 0.25
+
+
 def test_outcomes_never_reach_the_factors(default, training):
     x, y = training
     shuffled = HIFM(population="site", random_state=0).fit(x, y.sample(frac=1, random_state=0).set_axis(y.index))
@@ -139,7 +177,8 @@ def test_coefficients_are_on_their_stated_scale(default, training):
 
 @pytest.mark.parametrize("n_reasons", [1, 3, 50])
 def test_reasons_add_up_to_the_prediction(default, new, n_reasons):
-    reasons, predicted = default.explain(new[0], n_reasons=n_reasons), default.predict_risk(new[0])
+    x = new[0].assign(age=new[0]["age"].mask(new[0].index % 5 == 0))
+    reasons, predicted = default.explain(x, n_reasons=n_reasons), default.predict_risk(x)
     totals = reasons.pivot_table("contribution", "row", "outcome", aggfunc="sum")
     np.testing.assert_allclose(totals["died"], logit(predicted["risk_died"]), atol=1e-5)
     np.testing.assert_allclose(totals["stay"], predicted["mean_stay"], atol=1e-5)

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from numbers import Integral
+from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
@@ -108,7 +108,7 @@ class HIFM(BaseEstimator):
         layout, cells, populations = data.layout, data.predictors, data.populations
         if layout.joint:
             return self._fit_factors(layout.cells(cells, data.outcomes), populations, seed, mapper, runtime), None
-        terms = learn_terms(cells, layout.sources, layout.predictors.flag_names)
+        terms = learn_terms(cells, layout.sources, layout.predictors.flag_names, data.patients)
         stage = self._fit_factors(layout.cells(terms.clip(cells)), populations, seed, mapper, runtime)
         terms = replace(terms, n_scores=stage.weights.shape[1])
         cohort = Cohort(cells, layout.sources, populations, data.outcomes, layout.binary, data.patients)
@@ -132,6 +132,8 @@ class HIFM(BaseEstimator):
                 raise InputError(f"{name} must be {allowed[0]!r} or {allowed[1]!r}, not {getattr(self, name)!r}.")
         ranges = {"n_chains": (1, 64), "n_warmup": (0, 10**7), "n_draws": (8, 10**7)}
         ranges |= {} if self.n_components is None else {"n_components": (1, MAX_COMPONENTS)}
+        if not isinstance(self.random_state, np.random.RandomState | np.random.Generator | None):
+            ranges["random_state"] = 0, 2**64 - 1
         for name, (least, most) in ranges.items():
             if not (isinstance(value := getattr(self, name), Integral) and least <= int(value) <= most):
                 raise InputError(f"{name} must be a whole number from {least} to {most:,}, not {value!r}.")
@@ -165,7 +167,7 @@ class HIFM(BaseEstimator):
         """The share of variance explained, averaged over outcomes. For a risk, that is the scaled Brier score."""
         centre, scale = self._model.layout.outcome_units
         predicted = (self._predict(X, population, None)[0][..., 0] - centre) / scale
-        pairs = zip(inputs.outcome_values(self._model.layout, y).T, predicted.T, strict=True)
+        pairs = zip(inputs.read_truth(self._model.layout, X, y, len(predicted)).T, predicted.T, strict=True)
         return float(np.mean([r2_score(truth[~np.isnan(truth)], guess[~np.isnan(truth)]) for truth, guess in pairs]))
 
     def transform(self, X: Any, *, population: Any = None) -> pd.DataFrame:
@@ -304,6 +306,10 @@ class HIFM(BaseEstimator):
         return self._model.layout.populations
 
     @property
+    def n_features_in_(self) -> int:
+        return self._model.layout.width
+
+    @property
     def schema_(self) -> Schema:
         return self._model.layout.predictors
 
@@ -364,6 +370,6 @@ _ENDS = ("", "_low", "_high")
 
 
 def _checked(level: float) -> float:
-    if not 0 < level < 1:
+    if not (isinstance(level, Real) and 0 < level < 1):
         raise InputError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
     return level

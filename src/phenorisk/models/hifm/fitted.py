@@ -68,6 +68,7 @@ class Fitted:
             "predictors": layout.predictors.to_dict(),
             "outcomes": layout.outcomes.to_dict(),
             "populations": list(layout.populations),
+            "width": layout.width,
             "joint": layout.joint,
             "sequences": layout.sequences.levels,
             "notes": list(self.notes),
@@ -86,7 +87,7 @@ class Fitted:
     def from_parts(cls, metadata: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Self:
         schemas = Schema.from_dict(metadata["predictors"]), Schema.from_dict(metadata["outcomes"])
         sequences = Sequences(len(schemas[0].flag_names), metadata["sequences"])
-        layout = Layout(*schemas, tuple(metadata["populations"]), metadata["joint"], sequences)
+        layout = Layout(*schemas, tuple(metadata["populations"]), metadata["joint"], sequences, metadata["width"])
         stage = FactorStage(**_fields("factors", arrays), draws=_fields("draws", arrays))
         # Kernels do not check bounds, so a file whose parts disagree must stop here.
         if not stage.loadings.shape[:2] == stage.noise_variance.shape == (len(layout.populations), len(layout.names)):

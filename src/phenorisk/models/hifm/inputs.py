@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from phenorisk.errors import SMALL_COUNT, InputError, InputWarning
+from phenorisk.models.hifm.columns import learn_columns
 from phenorisk.models.hifm.sequences import Sequences
 from phenorisk.models.latent.cells import MISSING, Cells
 from phenorisk.tables import Encoded, Schema, as_frame, match_columns, to_labels
@@ -19,6 +20,7 @@ ONE_POPULATION = "all"
 MAX_POPULATIONS = 50
 MAX_OUTCOMES = 30
 MAX_COLUMNS = 20_000
+_WILD_OUTCOME = 100
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,8 @@ class Layout:
     populations: tuple[str, ...]
     joint: bool
     sequences: Sequences
+    width: int
+    """How many columns X had."""
 
     @cached_property
     def sources(self) -> np.ndarray:
@@ -96,7 +100,8 @@ def read_training(
 ) -> Training:
     frame, outcome_frame = as_frame(X), as_frame(Y, prefix="y")
     _require_same_rows(X, Y, len(frame), len(outcome_frame), "Y")
-    labels = _population_labels(X, frame, column, population)
+    labels, width = _population_labels(X, frame, column, population), frame.shape[1]
+    patients = _patient_codes(X, groups, len(frame))
     frame = frame if column is None else frame.drop(columns=column, errors="ignore")
     if shared := [name for name in outcome_frame if name in frame]:
         raise InputError(f"X holds the outcome {shared[0]!r}. Drop it from X: a model must not see its own answer.")
@@ -104,17 +109,22 @@ def read_training(
         raise InputError(f"column_kinds names {sorted(unknown, key=str)}, which neither X nor Y has.")
     _require_at_most(frame.shape[1], MAX_COLUMNS, "predictors")
     _require_at_most(outcome_frame.shape[1], MAX_OUTCOMES, "outcomes")
-    names, codes = _learn_populations(labels, len(frame))
-    schema, outcome_schema = Schema.learn(frame, kinds=kinds), Schema.learn(outcome_frame, kinds=kinds, outcomes=True)
+    names, codes = _learn_populations(labels, np.arange(len(frame)) if patients is None else patients)
+    schema, outcome_schema = learn_columns(frame, kinds, patients), learn_columns(outcome_frame, kinds, patients, True)
     if not schema.columns or not outcome_schema.columns:
         raise InputError("The model needs at least one outcome, and one predictor that is neither constant nor empty.")
     _require_at_most(len(schema.flag_names) + len(schema.number_names), MAX_COLUMNS, "predictors and category levels")
 
     encoded = schema.encode(frame)
     sequences = Sequences(len(schema.flag_names), [] if joint else _levels_by_frequency(schema, encoded))
-    layout = Layout(schema, outcome_schema, names, joint, sequences)
-    outcomes, patients = outcome_values(layout, outcome_frame), _patient_codes(X, groups, len(frame))
-    notes = [*schema.notes, *outcome_schema.notes, *_eventless_notes(layout, outcomes, codes)]
+    layout = Layout(schema, outcome_schema, names, joint, sequences, width)
+    outcomes = outcome_values(layout, outcome_frame)
+    notes = [
+        *schema.notes,
+        *outcome_schema.notes,
+        *_forget_wild_outcomes(layout, outcomes),
+        *_eventless_notes(layout, outcomes, codes),
+    ]
     if joint and patients is not None:
         notes.append("Patients repeat, but this model treats rows as independent, so its intervals are too narrow.")
     return Training(layout, Cells(encoded.flags, encoded.numbers), outcomes, codes, patients, tuple(notes))
@@ -126,6 +136,15 @@ def outcome_values(layout: Layout, Y: Any) -> np.ndarray:
     values[:, layout.binary] = np.where(encoded.flags == MISSING, np.nan, encoded.flags)
     values[:, ~layout.binary] = encoded.numbers
     return values
+
+
+def read_truth(layout: Layout, X: Any, Y: Any, n_rows: int) -> np.ndarray:
+    """Outcomes to compare with predictions. Unnamed ones are taken in the order of the fit."""
+    frame = as_frame(Y, prefix="y")
+    _require_same_rows(X, Y, n_rows, len(frame), "y")
+    if not hasattr(type(Y), "columns") and frame.shape[1] == len(layout.outcome_names):
+        frame = frame.set_axis(list(layout.outcome_names), axis="columns")
+    return outcome_values(layout, frame)
 
 
 def class_labels(layout: Layout, y: Any) -> list[Any] | None:
@@ -143,6 +162,8 @@ def read_new(layout: Layout, X: Any, column: str | None, population: Any) -> tup
     frame = as_frame(X)
     if len(frame) == 0:
         raise InputError("The table has no rows.")
+    if not hasattr(type(X), "columns") and frame.shape[1] != layout.width:
+        raise InputError(f"X has {frame.shape[1]:,} unnamed columns, but the model was fitted on {layout.width:,}.")
     labels = _population_labels(X, frame, column, population)
     if labels is None and layout.populations != (ONE_POPULATION,):
         raise InputError("The model was fitted with populations. Pass each row's as population=.")
@@ -190,17 +211,17 @@ def _population_labels(X: Any, frame: pd.DataFrame, column: str | None, populati
     return None
 
 
-def _learn_populations(labels: pd.Series | None, n_rows: int) -> tuple[tuple[str, ...], np.ndarray]:
-    if n_rows <= SMALL_COUNT:
-        raise InputError(f"The table has {SMALL_COUNT} rows or fewer, which is too few to fit.")
+def _learn_populations(labels: pd.Series | None, patients: np.ndarray) -> tuple[tuple[str, ...], np.ndarray]:
+    if patients.max(initial=0) < SMALL_COUNT:
+        raise InputError(f"The table has {SMALL_COUNT} patients or fewer, which is too few to fit.")
     if labels is None:
-        return (ONE_POPULATION,), np.zeros(n_rows, int)
+        return (ONE_POPULATION,), np.zeros(len(patients), int)
     codes, names = pd.factorize(to_levels(labels), sort=True)
     _require_at_most(len(names), MAX_POPULATIONS, "populations")
-    if small := list(names[np.bincount(codes) <= SMALL_COUNT]):
+    if small := list(names[pd.Series(patients).groupby(codes).nunique() <= SMALL_COUNT]):
         raise InputError(
-            f"The population {small[0]!r} has {SMALL_COUNT} rows or fewer: too few to fit, and its parameters would "
-            "describe those patients. Merge it with another population."
+            f"The population {small[0]!r} has {SMALL_COUNT} patients or fewer: too few to fit, and its parameters "
+            "would describe those patients. Merge it with another population."
         )
     return tuple(names), codes
 
@@ -222,6 +243,16 @@ def _levels_by_frequency(schema: Schema, encoded: Encoded) -> list[list[int]]:
     categories = (j for j, column in enumerate(schema.columns) if column.kind == "categorical")
     levels = (np.flatnonzero(schema.flag_sources == j) for j in categories)
     return [flags[np.argsort((encoded.flags[:, flags] == 1).sum(axis=0), kind="stable")].tolist() for flags in levels]
+
+
+def _forget_wild_outcomes(layout: Layout, outcomes: np.ndarray) -> list[str]:
+    """Make gaps, in place, of values such as 9999 for a length of stay. Returns a note for each outcome changed."""
+    notes = []
+    for name, binary, values in zip(layout.outcome_names, layout.binary, outcomes.T, strict=True):
+        if not binary and (wild := np.abs(values) > _WILD_OUTCOME).any():
+            values[wild] = np.nan
+            notes.append(f"{name}: values over {_WILD_OUTCOME} standard deviations from the rest count as unknown.")
+    return notes
 
 
 def _eventless_notes(layout: Layout, outcomes: np.ndarray, populations: np.ndarray) -> list[str]:

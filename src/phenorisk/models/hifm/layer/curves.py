@@ -1,9 +1,13 @@
 """Smooth terms for one continuous predictor, as piecewise-linear functions on a few knots."""
 
 import numpy as np
-from scipy.special import ndtri
+from scipy.special import ndtri, roots_hermitenorm
 
 from phenorisk.errors import SMALL_COUNT
+
+NODES, WEIGHTS = roots_hermitenorm(8)
+WEIGHTS /= WEIGHTS.sum()
+"""A quadrature rule for a standard normal."""
 
 N_BENDS = 4
 _LEVELS = np.r_[0.005, 0.025, np.linspace(0.05, 0.95, 13), 0.975, 0.995]
@@ -15,17 +19,32 @@ _MIN_REACH = 3.0
 def learn_knots(values: np.ndarray) -> np.ndarray:
     """Quantiles of a standardised column, between the two limits at which it is clipped.
 
-    Each is a mean of neighbouring values, so that none is one patient's.
+    Where most patients share one value, as with a rare count, the limits come from the others.
     """
-    ordered, width = np.sort(values[~np.isnan(values)]), SMALL_COUNT + 1
+    ordered = np.sort(values[~np.isnan(values)])
+    inner, unusual = _quantiles(ordered), ordered[ordered != ordered[len(ordered) // 2]]
+    ends = _quantiles(unusual) if SMALL_COUNT < len(unusual) < len(ordered) / 2 else inner
+    return np.r_[min(inner[0], ends[0], -_MIN_REACH), inner, max(inner[-1], ends[-1], _MIN_REACH)]
+
+
+def _quantiles(ordered: np.ndarray) -> np.ndarray:
+    """Each is a mean of neighbouring values, so that none is one patient's. The two most extreme do not count."""
+    width = min(SMALL_COUNT + 1, len(ordered))
     starts = np.clip(np.rint(_LEVELS * len(ordered)).astype(int) - width // 2, 0, len(ordered) - width)
-    inner = ordered[starts[:, None] + np.arange(width)].mean(axis=1)
-    return np.r_[min(inner[0], -_MIN_REACH), inner, max(inner[-1], _MIN_REACH)]
+    return ordered.clip(*np.sort(ordered[[2, -3]]))[starts[:, None] + np.arange(width)].mean(axis=1)
 
 
 def evaluate(knots: np.ndarray, heights: np.ndarray, values: np.ndarray) -> np.ndarray:
     """(row, bend), from the bends' heights (bend, knot)."""
     return np.column_stack([np.interp(values, knots, bend) for bend in heights])
+
+
+def average(knots: np.ndarray, heights: np.ndarray, means: np.ndarray, variances: np.ndarray) -> np.ndarray:
+    """Like `evaluate`, for values that are known only as Gaussians. A variance of zero is a known value."""
+    bends, doubtful = evaluate(knots, heights, means), np.flatnonzero(variances)
+    points = means[doubtful, None] + np.sqrt(variances[doubtful, None]) * NODES
+    bends[doubtful] = WEIGHTS @ evaluate(knots, heights, points.ravel()).reshape(*points.shape, len(heights))
+    return bends
 
 
 def learn_bends(knots: np.ndarray, values: np.ndarray) -> np.ndarray:

@@ -10,8 +10,6 @@ from phenorisk.models.hifm.layer.curves import N_BENDS
 from phenorisk.models.hifm.layer.shrinkage import Kind
 from phenorisk.models.hifm.layer.terms import Terms
 
-MAX_DEVIATIONS = 400
-"""Over all populations together."""
 INTERCEPT = -1
 EVERYONE = -1
 
@@ -35,7 +33,7 @@ class Effects:
     populations: np.ndarray
     kinds: np.ndarray
     groups: np.ndarray
-    """Effects with one label share a prior scale: a predictor's bends, or a category's levels."""
+    """Effects with one label share a prior scale: a predictor's bends or deviations, or a category's levels."""
 
     def to_columns(self, population: int, n_columns: int) -> sparse.csr_array:
         """(column, effect): turns effects into a population's coefficients."""
@@ -47,8 +45,11 @@ class Effects:
         return matrix
 
 
-def list_effects(terms: Terms, moments: Moments, sources: np.ndarray) -> Effects:
-    """Head panel first, with its products last, so that new products only ever add effects at one place."""
+def list_effects(terms: Terms, moments: Moments, sources: np.ndarray, deviations: np.ndarray) -> Effects:
+    """Head panel first, ending with its deviations and products, so that new ones only ever add effects at one place.
+
+    `deviations` is (2, deviation): a population, and the plain column whose slope may differ there.
+    """
     n_rows, n_flags, parts = moments.sizes.sum(), len(terms.families), terms.parts
     columns = np.arange(terms.edges[-1])
     kinds, groups = np.full(len(columns), int(Kind.FLAG)), columns.copy()
@@ -60,35 +61,30 @@ def list_effects(terms: Terms, moments: Moments, sources: np.ndarray) -> Effects
     groups[terms.positions] = -1 - sources
     groups[parts["bends"]] = np.repeat(columns[parts["bends"]][::N_BENDS], N_BENDS)
 
-    # The floor also keeps a count from 1 to 10 out of the model file.
-    variances = np.maximum(moments.variances, (SMALL_COUNT + 1) / n_rows) + 1e-3
+    # The floor and the rounding keep exact counts out of the model file.
+    variances = 2 ** (np.rint(2 * np.log2(np.maximum(moments.variances, (SMALL_COUNT + 1) / n_rows) + 1e-3)) / 2)
     # Rare flags tend to have larger effects, though less so than standardising them would assume.
     scales = np.select([kinds == Kind.FLAG, kinds == Kind.LINE], [(variances / 0.03) ** -0.25, variances**-0.5], 1.0)
     scales[parts["products"]] = terms.parent_scales[terms.pairs].prod(axis=0)
     shared = np.array([columns, scales, np.zeros_like(scales), np.full_like(scales, EVERYONE), kinds, groups])
     cut = parts["products"].start
-    table = np.hstack([shared[:, :cut], *_population_effects(terms, moments), shared[:, cut:]])
+    table = np.hstack([shared[:, :cut], _population_effects(terms, moments, deviations), shared[:, cut:]])
     whole = table.astype(int)
     return Effects(whole[0], table[1], table[2], whole[3], whole[4], whole[5])
 
 
-def _population_effects(terms: Terms, moments: Moments) -> list[np.ndarray]:
-    """Each population's own level, and its deviation from the shared slope of the columns that vary most."""
-    n_populations = len(moments.sizes)
-    if n_populations == 1:
-        return []
-    plain = terms.head[: MAX_DEVIATIONS // n_populations]
-    columns, scales = np.r_[0, terms.positions[plain]], np.r_[1, terms.parent_scales[plain]]
-    kinds = np.r_[Kind.POPULATION, np.full(len(plain), Kind.DEVIATION)]
-    tables = []
-    for population, (size, means) in enumerate(zip(moments.sizes, moments.means, strict=True)):
-        is_flag = np.r_[True, plain < len(terms.families)]
-        centres = np.where(is_flag, rounded_share(means[columns], size), means[columns]) * (columns > 0)
-        groups = 10**6 * (population + 1) + columns
-        tables.append(np.array([columns, scales, centres, np.full(len(columns), population), kinds, groups]))
-    return tables
+def _population_effects(terms: Terms, moments: Moments, deviations: np.ndarray) -> np.ndarray:
+    """Each population's own level, then the deviations from the shared slopes."""
+    levels = np.arange(len(moments.sizes) if len(moments.sizes) > 1 else 0)
+    populations, columns = np.r_[levels, deviations[0]], np.r_[0 * levels, terms.positions[deviations[1]]]
+    scales = np.r_[np.ones(len(levels)), terms.parent_scales[deviations[1]]]
+    centres = rounded_mean(moments.means[populations, columns], moments.sizes[populations]) * (columns > 0)
+    kinds = np.where(columns > 0, Kind.DEVIATION, Kind.POPULATION)
+    groups = 10**6 + np.where(columns > 0, columns, -1 - populations)
+    return np.array([columns, scales, centres, populations, kinds, groups])
 
 
-def rounded_share(share: np.ndarray, n_rows: float) -> np.ndarray:
-    """A share of rows, moved to 0 or 1 where it would give away a small count."""
-    return np.where(np.minimum(share, 1 - share) * n_rows <= SMALL_COUNT + 0.5, np.rint(share), share)
+def rounded_mean(mean: np.ndarray, n_rows: np.ndarray) -> np.ndarray:
+    """A flag's share, or a standardised mean, in steps too wide to show a count from 1 to 10."""
+    step = 2 ** np.ceil(np.log2(np.clip((2 * SMALL_COUNT + 2) / n_rows, 2**-7, 1)))
+    return np.rint(mean / step) * step

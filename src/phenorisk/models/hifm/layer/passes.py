@@ -16,6 +16,10 @@ class Block(NamedTuple):
     """(row, outcome), NaN where unknown."""
     binary: np.ndarray
     patients: np.ndarray | None
+    importance: np.ndarray
+    """(row, 1): below 1 for a patient with very many rows."""
+    precision: np.ndarray
+    """(outcome,): the pooled noise variance over this population's. The fit changes it in place."""
 
 
 class Residuals(NamedTuple):
@@ -45,6 +49,14 @@ class PairSums(NamedTuple):
     """(draw, outcome, parent, parent): how far a posterior draw of the other effects moves the score."""
 
 
+class ColumnSums(NamedTuple):
+    """(column, outcome): sums of error times x, weight times x, and weight times x squared."""
+
+    score: np.ndarray
+    first: np.ndarray
+    second: np.ndarray
+
+
 class PatientNoise(NamedTuple):
     gradient: np.ndarray
     """(outcome, column, draw)"""
@@ -65,10 +77,10 @@ def slopes(block: Block, state: Any, coefficients: np.ndarray, key: np.uint64) -
     known, truth = ~np.isnan(block.outcomes), np.nan_to_num(block.outcomes)
     linear = multiply(block.panels, coefficients.astype(np.float32)).astype(float)
     mean = np.where(block.binary, expit(linear), linear)
-    errors = known * (truth - mean)
-    likelihood = np.where(block.binary, known * (truth * linear - np.logaddexp(0, linear)), -(errors**2) / 2)
-    state = Residuals(errors, known * np.where(block.binary, mean * (1 - mean) + 1e-9, 1))
-    return state, Slopes(likelihood.sum(axis=0), _project(block.panels, errors), (errors**2).sum(axis=0))
+    misses, counts = truth - mean, known * block.importance * block.precision
+    likelihood = counts * np.where(block.binary, truth * linear - np.logaddexp(0, linear), -(misses**2) / 2)
+    state = Residuals(counts * misses, counts * np.where(block.binary, mean * (1 - mean) + 1e-9, 1))
+    return state, Slopes(likelihood.sum(axis=0), _project(block.panels, state.errors), (counts * misses**2).sum(axis=0))
 
 
 def gram(block: Block, state: Residuals, index: int, key: np.uint64) -> tuple[Residuals, Gram]:
@@ -80,6 +92,12 @@ def gram(block: Block, state: Residuals, index: int, key: np.uint64) -> tuple[Re
         product = weighted.T @ weighted
         matrix[:] = product.toarray() if sparse.issparse(product) else product
     return state, Gram(matrices)
+
+
+def column_sums(block: Block, state: Residuals, columns: np.ndarray, key: np.uint64) -> tuple[Residuals, ColumnSums]:
+    """For some columns of the head panel."""
+    values = block.panels[0][:, columns].T.astype(float)
+    return state, ColumnSums(values @ state.errors, values @ state.weights, values**2 @ state.weights)
 
 
 def pair_sums(block: Block, state: Residuals, parents: tuple, key: np.uint64) -> tuple[Residuals, PairSums]:
@@ -101,5 +119,5 @@ def patient_noise(block: Block, state: Residuals, signs: np.ndarray, key: np.uin
     """Draws of the gradient if all of a patient's rows erred together. `signs` is (patient, packed bits)."""
     own = np.unpackbits(signs[block.patients], axis=1, count=N_DRAWS) * np.float32(2) - 1
     return state, PatientNoise(
-        np.array([_project(block.panels, own * root[:, None]) for root in np.sqrt(state.weights).T])
+        np.array([_project(block.panels, own * root[:, None]) for root in np.sqrt(state.weights * block.importance).T])
     )

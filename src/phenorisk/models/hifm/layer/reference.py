@@ -10,6 +10,7 @@ def reference_patients(cells: Cells, sources: np.ndarray, populations: np.ndarra
     """(population, 2, plain column): a typical patient, and how far each number is moved to measure its effect.
 
     The patient has the population's mean of each number and its most common value of each flag and category.
+    Means and steps are rounded, so that they give away no patient's value.
     """
     n_flags = cells.flags.shape[1]
     references = np.zeros((populations.max() + 1, 2, cells.n_columns))
@@ -20,10 +21,11 @@ def reference_patients(cells: Cells, sources: np.ndarray, populations: np.ndarra
         for source in np.flatnonzero(np.bincount(sources) > 1):
             levels = np.flatnonzero(sources == source)
             typical[levels] = levels == levels[present[levels].argmax()]
-        known = (~np.isnan(numbers)).sum(axis=0) > SMALL_COUNT
+        known = (np.abs(numbers - np.fmin.reduce(numbers)) > 0).sum(axis=0) > SMALL_COUNT
+        known &= (np.abs(numbers - np.fmax.reduce(numbers)) > 0).sum(axis=0) > SMALL_COUNT
         step[:] = 1
-        typical[n_flags:][known] = np.nanmean(numbers[:, known], axis=0)
-        step[n_flags:][known] = np.maximum(np.nanstd(numbers[:, known], axis=0), 0.1)
+        typical[n_flags:][known] = np.nanmean(numbers[:, known], axis=0).round(1)
+        step[n_flags:][known] = np.maximum(np.nanstd(numbers[:, known], axis=0).round(1), 0.1)
     return references
 
 

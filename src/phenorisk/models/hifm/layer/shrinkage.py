@@ -73,29 +73,31 @@ class Shrinkage:
     """C, with a mean diagonal of 1."""
     passed_over: np.ndarray = field(default_factory=lambda: np.zeros((len(Kind), len(_CENTRES))))
     """(kind, setting): log evidence from candidates left out of the model, which undoes the bias of choosing."""
-    passed_over_scale: np.ndarray = field(default_factory=lambda: np.zeros(len(_CENTRES)))
-    """(setting,): those candidates' expected scale."""
+    passed_over_scale: np.ndarray = field(default_factory=lambda: np.zeros((len(Kind), len(_CENTRES))))
+    """(kind, setting): those candidates' expected scale."""
     belief: np.ndarray = field(init=False)
     """(kind, setting): the latest posterior."""
 
-    def choose(self, precision: np.ndarray, shift: np.ndarray, at_most: int) -> np.ndarray:
-        """The candidate products that the data favour most. The others still count as evidence about the prior."""
+    def choose(self, kind: Kind, precision: np.ndarray, shift: np.ndarray, at_most: int) -> np.ndarray:
+        """The candidates that the data favour most. The others still count as evidence about the prior."""
         parts = np.array_split(np.arange(len(shift)), 1 + len(shift) // 2000)
         log_evidence = np.vstack([_gaussians(precision[i], shift[i], self.shape).log_evidence for i in parts])
         plausible = log_evidence[:, (_LOG_SCALES >= -7) & (_LOG_SCALES <= -2)]
         support = logsumexp(plausible, axis=1) - np.log(plausible.shape[1])
-        chosen = np.argsort(-support, kind="stable")[: min(at_most, (support > 1).sum())]
+        worthwhile = (support > 1).sum() if kind == Kind.PRODUCT else at_most
+        chosen = np.argsort(-support, kind="stable")[: min(at_most, worthwhile)]
         evidence, by_setting = _evidence_for_settings(np.delete(log_evidence, chosen, axis=0))
-        self.passed_over[Kind.PRODUCT] = np.log(by_setting).sum(axis=0)
+        self.passed_over[kind] = np.log(by_setting).sum(axis=0)
         # Each counts as far as it occurs in the data.
         weights = np.delete(precision.sum(axis=1), chosen)
         scales = evidence * _SCALES @ _SCALE_GIVEN_SETTING.T / by_setting
-        self.passed_over_scale = weights @ scales / (weights.sum() + 1e-300)
+        self.passed_over_scale[kind] = weights @ scales / (weights.sum() + 1e-300)
         return chosen
 
     def left_out_variance(self) -> np.ndarray:
-        """For each outcome, the mean square of the effect of a product that was not chosen."""
-        return self.belief[Kind.PRODUCT] @ self.passed_over_scale * np.diag(self.shape)
+        """(2, outcome): the mean squared effect of a product, and of a deviation, that was not chosen."""
+        scales = (self.belief * self.passed_over_scale).sum(axis=1)
+        return np.outer(scales[[Kind.PRODUCT, Kind.DEVIATION]], np.diag(self.shape))
 
     def sites(
         self, precision: np.ndarray, shift: np.ndarray, kinds: np.ndarray, groups: np.ndarray

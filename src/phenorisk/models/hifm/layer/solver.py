@@ -19,6 +19,8 @@ _DAMPING = 0.7
 _STALE_AFTER = 0.15
 """How far the linear predictors may move, as a root mean square, before the Hessians are built again."""
 _INTERCEPT_PRECISION = 1e-4
+_NOISE_PULL = 2.0
+"""In rows."""
 _JITTER = 1e-5
 """Covers the single-precision error of a Hessian whose columns are collinear."""
 
@@ -28,7 +30,7 @@ class Solver:
 
     def __init__(self, rows: RowBlocks, effects: Effects, edges: np.ndarray, outcomes: np.ndarray) -> None:
         self.rows, self.binary = rows, rows.blocks[0].binary
-        self.n_known = (~np.isnan(outcomes)).sum(axis=0)
+        self.n_known = sum((~np.isnan(block.outcomes) * block.importance).sum(axis=0) for block in rows.blocks)
         self.shrinkage = Shrinkage(np.eye(len(self.binary)))
         self.noise_variance, self.design_effect = np.ones((2, len(self.binary)))
         self.estimate, self.site_precision, self.site_shift = np.zeros((3, len(effects.kinds), len(self.binary)))
@@ -38,7 +40,7 @@ class Solver:
         self.estimate[0, self.binary] = logit(np.nanmean(outcomes[:, self.binary], axis=0))
         self._adopt(effects, edges)
 
-    def add_products(self, effects: Effects, edges: np.ndarray) -> None:
+    def add_effects(self, effects: Effects, edges: np.ndarray) -> None:
         """Take on a longer list of effects, whose new ones are at the end of the head panel."""
         places = np.full(len(effects.kinds) - len(self.effects.kinds), self.panels[0].stop)
         self.estimate, self.site_shift = (np.insert(a, places, 0, axis=0) for a in (self.estimate, self.site_shift))
@@ -46,6 +48,18 @@ class Solver:
             np.insert(a, places, 300, axis=0) for a in (self.site_precision, self.interval_precision)
         )
         self._adopt(effects, edges)
+
+    def reweigh_populations(self) -> None:
+        """Give each population its own noise variance, from its residuals, with a little pull towards the others'."""
+        squares, counts = np.zeros((2, len(self.maps), len(self.binary)))
+        for block, state, population in zip(self.rows.blocks, self.rows.states, self.rows.groups, strict=True):
+            squares[population] += ((state.errors / block.precision) ** 2 / block.importance).sum(axis=0)
+            counts[population] += state.weights.sum(axis=0) / block.precision
+        pooled = squares.sum(axis=0) / counts.sum(axis=0) + 1e-12
+        precision = np.where(self.binary, 1, (counts + _NOISE_PULL) / (squares / pooled + _NOISE_PULL))
+        for block, population in zip(self.rows.blocks, self.rows.groups, strict=True):
+            block.precision[:] = precision[population]
+        self._adopt(self.effects, self.edges)
 
     def _adopt(self, effects: Effects, edges: np.ndarray) -> None:
         self.effects, self.edges = effects, edges

@@ -61,7 +61,7 @@ class Terms:
     parents: np.ndarray
     """The columns whose products were considered."""
     centres: np.ndarray
-    """(plain column,): each parent's mean."""
+    """(plain column,): each parent's mean, rounded; zero for the others."""
     pairs: np.ndarray
     """(2, product)"""
 
@@ -110,7 +110,8 @@ class Terms:
 
     def head_panel(self, rows: Rows) -> np.ndarray:
         totals = rows.plain[:, : len(self.families)] @ self.families.astype(np.float32)
-        smooth = map(curves.evaluate, self.knots, self.bends, rows.plain.T[self.curved])
+        doubts = rows.gap_variance[:, self.curved].toarray().T
+        smooth = map(curves.average, self.knots, self.bends, rows.plain.T[self.curved], doubts)
         columns = [np.ones((len(totals), 1)), rows.plain[:, self.head], *smooth, rows.gaps[:, self.gapped], totals]
         columns += [np.sqrt(totals[:, :1]), rows.scores, self.factors_of_products(rows.plain).prod(axis=1)]
         return np.hstack(columns, dtype=np.float32)
@@ -119,11 +120,18 @@ class Terms:
         """(row, 2, product)"""
         return plain[:, self.pairs] - self.centres[self.pairs].astype(np.float32)
 
-    def left_out_overlap(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        """Row by row, the inner product of two plain tables over the products that were considered and left out."""
-        centres, scales = self.centres[self.parents], self.parent_scales[self.parents]
-        both = (first[:, self.parents] - centres) * (second[:, self.parents] - centres) * scales**2
-        return ((both @ self._left_out) * both).sum(axis=1)
+    def left_out_overlap(self, first: np.ndarray, second: np.ndarray, pooled: np.ndarray) -> np.ndarray:
+        """(row, 2): inner products of two plain tables, over the products and over the deviations that were left out.
+
+        `pooled` lists the columns that have no deviation.
+        """
+
+        def overlap(columns: np.ndarray) -> np.ndarray:
+            centres = self.centres[columns]
+            return (first[:, columns] - centres) * (second[:, columns] - centres) * self.parent_scales[columns] ** 2
+
+        both = overlap(self.parents)
+        return np.column_stack([((both @ self._left_out) * both).sum(axis=1), overlap(pooled).sum(axis=1)])
 
     @cached_property
     def _left_out(self) -> np.ndarray:
@@ -151,13 +159,15 @@ def unusual_counts(cells: Cells) -> tuple[np.ndarray, np.ndarray]:
     return np.r_[present > absent, np.where(tied, medians, 0)], np.r_[np.minimum(present, absent), differing]
 
 
-def learn_terms(cells: Cells, sources: np.ndarray, flag_names: Sequence[str]) -> Terms:
+def learn_terms(cells: Cells, sources: np.ndarray, flag_names: Sequence[str], patients: np.ndarray | None) -> Terms:
     """`sources` gives each plain column's predictor, which a category's levels have in common."""
     n_rows, n_flags = cells.flags.shape
     usual, spread = unusual_counts(cells)
     ranked = np.argsort(-spread, kind="stable")
     head, tail = ranked[:MAX_HEAD], ranked[MAX_HEAD:]
-    knots = np.array([curves.learn_knots(column) for column in cells.numbers.T]).reshape(-1, curves.N_KNOTS)
+    knots = np.array([curves.learn_knots(once_a_patient(column, patients)) for column in cells.numbers.T]).reshape(
+        -1, curves.N_KNOTS
+    )
     curved = [j for j in head if j >= n_flags and len(np.unique(knots[j - n_flags, 1:-1])) > 2][:MAX_CURVES]
     bends = [curves.learn_bends(knots[j - n_flags], _thinned(cells.numbers[:, j - n_flags])) for j in curved]
     n_gaps = np.r_[(cells.flags == MISSING).sum(axis=0), np.isnan(cells.numbers).sum(axis=0)]
@@ -180,6 +190,14 @@ def learn_terms(cells: Cells, sources: np.ndarray, flag_names: Sequence[str]) ->
         centres=np.zeros(cells.n_columns),
         pairs=np.zeros((2, 0), int),
     )
+
+
+def once_a_patient(values: np.ndarray, patients: np.ndarray | None) -> np.ndarray:
+    """Each patient's first known value that differs from the median, if there is one, so that no count is inflated."""
+    if patients is None:
+        return values
+    order = np.lexsort((values == np.nanmedian(values), np.isnan(values), patients))
+    return values[order[np.unique(patients[order], return_index=True)[1]]]
 
 
 def _thinned(values: np.ndarray) -> np.ndarray:
