@@ -20,15 +20,16 @@ def planted(rng, similarity=0.0, n_factors=3, p=24, n_binary=12):
 
 
 def test_the_sampler_and_its_twin_find_one_posterior(rng):
+    """With no spare factor: one would attach itself to a single flag, and the twin would stay there for ages."""
     populations = np.arange(300) % 2
     table = planted(rng, n_factors=2, p=8, n_binary=4).sample(populations, rng)
     table[:, 4:] = (table[:, 4:] - table[:, 4:].mean(axis=0)) / table[:, 4:].std(axis=0)
-    twin, slow = PlainGibbs(table[:, :4], table[:, 4:], populations, 3, rng), []
-    for _ in range(12_000):
+    twin, slow = PlainGibbs(table[:, :4], table[:, 4:], populations, 2, rng), []
+    for _ in range(8000):
         twin.sweep()
         slow.append(implied.correlations(twin.loadings, twin.noise_variance, [0], np.arange(1, 8)))
     model = HIFM(
-        inference="gibbs", share_loadings=False, direct_effects=False, n_components=3, n_draws=5000, random_state=0
+        inference="gibbs", share_loadings=False, direct_effects=False, n_components=2, n_draws=5000, random_state=0
     )
     fast = model.fit(table[:, 1:], table[:, 0], population=populations).posterior_draws()["correlation"]
     # The twin mixes slowly, so the tolerance comes from the chains' own Monte Carlo error.
