@@ -5,15 +5,17 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from phenorisk.errors import InputError, InputWarning
+    from phenorisk.models.gfa.estimator import GFA
     from phenorisk.models.hifm.estimator import HIFM
     from phenorisk.models.hitf.estimator import HITF
     from phenorisk.models.loading import load
     from phenorisk.numerics.runtime import Runtime
 
-__all__ = ["HIFM", "HITF", "InputError", "InputWarning", "Runtime", "load"]
+__all__ = ["GFA", "HIFM", "HITF", "InputError", "InputWarning", "Runtime", "load"]
 
 # Imported on first use, so that the command line starts at once.
 _HOMES = {
+    "GFA": "models.gfa.estimator",
     "HIFM": "models.hifm.estimator",
     "HITF": "models.hitf.estimator",
     "InputError": "errors",

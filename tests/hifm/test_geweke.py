@@ -7,9 +7,10 @@ drawn here independently, straight from the model's definition.
 import numpy as np
 import pytest
 
-from phenorisk.models.hifm import conditionals, moves
+from phenorisk.models.hifm import conditionals
 from phenorisk.models.hifm.gibbs import Parameters, Sampler
 from phenorisk.models.hifm.prior import Prior
+from phenorisk.models.latent import updates
 from phenorisk.models.latent.cells import TILE, Cells, make_blocks
 from phenorisk.models.latent.sampled_rows import start_rows
 from phenorisk.numerics.runtime import keys
@@ -145,6 +146,6 @@ def test_it_catches_phi_without_the_square_as_the_paper_prints_it(monkeypatch, r
 
 
 def test_it_catches_a_move_with_the_wrong_jacobian(monkeypatch, rng):
-    right = moves.stretch_latents
-    monkeypatch.setattr(moves, "stretch_latents", lambda v, errors, n, *rest: right(v, errors, n - 1, *rest))
+    right = updates.stretch_latents
+    monkeypatch.setattr(updates, "stretch_latents", lambda v, errors, n, *rest: right(v, errors, n - 1, *rest))
     assert max(map(abs, z_scores(EVERY_MOVE, 2, 4000, rng).values())) > LIMIT

@@ -226,3 +226,19 @@ def test_sparse_codes_take_little_more_than_a_byte_a_cell(rng, dtype):
     tracemalloc.stop()
     np.testing.assert_array_equal(flags, matrix.astype(np.int8).toarray())
     assert peak < 1.5 * flags.size
+
+
+def test_a_block_of_floats_is_learned_like_its_columns_one_by_one(rng):
+    noise = rng.normal(5, 2, 40)
+    columns = {
+        "plain": noise,
+        "ties": noise.round(1),
+        "gaps": np.where(noise > 6, np.nan, noise),
+        "few": np.where(noise > 3, np.nan, noise),
+    }
+    columns |= {"two": (noise > 5) + 0.5, "flat": 0 * noise + 0.5, "whole": noise.round(), "blank": np.nan * noise}
+    frame = pd.DataFrame(columns | {"single": noise.astype(np.float32), "coded": (noise > 5) + (noise > 7) + 0.5})
+    quick, slow = (Schema.learn(table, kinds={"coded": "categorical"}) for table in (frame, frame.astype("Float64")))
+    assert quick == slow
+    with pytest.raises(InputError, match="looks like an id"):
+        Schema.learn(frame.rename(columns={"plain": "patient_id"}))

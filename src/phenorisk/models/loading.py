@@ -3,13 +3,14 @@
 import os
 
 from phenorisk.errors import InputError
+from phenorisk.models.gfa.estimator import GFA
 from phenorisk.models.hifm.estimator import HIFM
 from phenorisk.models.hitf.estimator import HITF
 from phenorisk.storage import read_model
 
-Model = HIFM | HITF
+Model = GFA | HIFM | HITF
 
-_KINDS: dict[str, type[Model]] = {"hifm": HIFM, "hitf": HITF}
+_KINDS: dict[str, type[Model]] = {"gfa": GFA, "hifm": HIFM, "hitf": HITF}
 
 
 def load(path: str | os.PathLike[str]) -> Model:

@@ -3,8 +3,10 @@
 from phenorisk.plots.curves import plot_calibration, plot_precision_recall, plot_roc
 from phenorisk.plots.parameters import plot_coefficients, plot_factor_weights, plot_loadings
 from phenorisk.plots.phenotypes import plot_links, plot_phenotypes
+from phenorisk.plots.views import plot_activity, plot_scores, plot_top_features, plot_variance_explained
 
 __all__ = [
+    "plot_activity",
     "plot_calibration",
     "plot_coefficients",
     "plot_factor_weights",
@@ -13,4 +15,7 @@ __all__ = [
     "plot_phenotypes",
     "plot_precision_recall",
     "plot_roc",
+    "plot_scores",
+    "plot_top_features",
+    "plot_variance_explained",
 ]

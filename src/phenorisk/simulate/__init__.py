@@ -2,5 +2,14 @@
 
 from phenorisk.simulate.hospital import Hospital, simulate_hospital
 from phenorisk.simulate.phenotypes import Lists, simulate_phenotypes, simulate_prescribing
+from phenorisk.simulate.views import Views, simulate_views
 
-__all__ = ["Hospital", "Lists", "simulate_hospital", "simulate_phenotypes", "simulate_prescribing"]
+__all__ = [
+    "Hospital",
+    "Lists",
+    "Views",
+    "simulate_hospital",
+    "simulate_phenotypes",
+    "simulate_prescribing",
+    "simulate_views",
+]

@@ -8,6 +8,7 @@ from typing import Any, Literal, Self, get_args, get_origin
 from pydantic import Field, ValidationError, model_validator
 
 from phenorisk.errors import InputError
+from phenorisk.study.factor_settings import Factors
 from phenorisk.study.phenotype_settings import Phenotypes
 from phenorisk.study.settings import Settings
 from phenorisk.tables import Kind
@@ -77,6 +78,7 @@ class Study(Settings):
     split: Split = Split()
     model: ModelSettings = ModelSettings()
     phenotypes: Phenotypes | None = None
+    factors: Factors | None = None
 
     @property
     def table(self) -> Data:

@@ -1,5 +1,6 @@
 """One typed column: how it is learned from training rows, and how its cells become flags or numbers."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, get_args
@@ -18,7 +19,7 @@ from phenorisk.tables.cells import (
     split_bound,
 )
 from phenorisk.tables.frames import quoted
-from phenorisk.tables.kinds import Tally, guess_from_tally
+from phenorisk.tables.kinds import Tally, guess_from_tally, is_named_like_patient_id
 
 Kind = Literal["binary", "continuous", "categorical"]
 
@@ -112,6 +113,28 @@ def learn_predictor(column: Tally, declared: str | None) -> Learned:
     return _learn_continuous(column)
 
 
+def learn_measurements(names: list[str], block: np.ndarray) -> dict[str, Column]:
+    """Of a float64 block's columns, those that `learn_predictor` would find continuous with no note, more quickly."""
+    ordered = block.T.copy()
+    ordered.sort(axis=1)
+    known, ties = len(block) - np.isnan(ordered).sum(axis=1), (ordered[:, 1:] == ordered[:, :-1]).sum(axis=1)
+    plain = (known > SMALL_COUNT) & (known - ties > 2) & (ordered > np.floor(ordered)).any(axis=1)
+    found = {}
+    with np.errstate(over="ignore", invalid="ignore"):
+        for j in np.flatnonzero(plain).tolist():
+            numbers = ordered[j, : known[j]]
+            values, counts = np.unique(numbers, return_counts=True) if ties[j] else (numbers, 1)
+            mean, scale = _mean_and_scale(values, counts, len(numbers))
+            if 0 < scale < np.inf and not is_named_like_patient_id(names[j]):
+                found[names[j]] = Column(names[j], "continuous", mean=mean, scale=scale)
+    return found
+
+
+def _mean_and_scale(numbers: np.ndarray, counts: np.ndarray | int, total: int) -> tuple[float, float]:
+    mean = float((numbers * counts).sum()) / total
+    return mean, math.sqrt(float(((numbers - mean) ** 2 * counts).sum()) / total)
+
+
 def learn_outcome(column: Tally, declared: str | None) -> Learned:
     kind = _resolve_kind(column, declared)
     subject = f"Outcome {column.name!r}"
@@ -179,8 +202,7 @@ def _learn_continuous(column: Tally) -> Learned:
     if numbers.min() == numbers.max():
         return None, f"{name}: left out, because it is constant."
     with np.errstate(over="ignore", invalid="ignore"):
-        mean = float(np.average(numbers, weights=column.counts))
-        scale = float(np.sqrt(np.average((numbers - mean) ** 2, weights=column.counts)))
+        mean, scale = _mean_and_scale(numbers, column.counts, column.n_known)
     if not 0 < scale < np.inf:
         raise InputError(f"Column {name!r} holds numbers too large or too small to standardise. Change its unit.")
     note = None

@@ -80,7 +80,8 @@ def quoted(names: Iterable[str]) -> str:
     return ", ".join(map(repr, names))
 
 
-def _loose(name: str) -> str:
+def loose(name: str) -> str:
+    """A name without letter case, spaces or underscores."""
     return "".join(name.casefold().replace("_", " ").split())
 
 
@@ -101,10 +102,10 @@ def match_columns(frame: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
 def _match_loosely(names: list[str], spare: dict[str, int]) -> dict[str, int]:
     candidates: dict[str, list[str]] = {}
     for name in spare:
-        candidates.setdefault(_loose(name), []).append(name)
-    claims = Counter(map(_loose, names))
-    matches = {name: candidates.get(_loose(name), []) for name in names}
-    if missing := [name for name, found in matches.items() if len(found) != 1 or claims[_loose(name)] > 1]:
+        candidates.setdefault(loose(name), []).append(name)
+    claims = Counter(map(loose, names))
+    matches = {name: candidates.get(loose(name), []) for name in names}
+    if missing := [name for name, found in matches.items() if len(found) != 1 or claims[loose(name)] > 1]:
         near = dict.fromkeys(found for name in missing for found in matches[name])
         hint = f" The match with {quoted(near)} is ambiguous." if near else ""
         raise InputError(f"The table has no column named {quoted(missing)}.{hint} Add or rename each one.")

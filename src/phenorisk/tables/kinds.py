@@ -36,6 +36,8 @@ _LEADING_ZERO = re.compile(r"0\d[\d.]*")
 _LETTERED_CODE = re.compile(r"[a-z]\d[\w.]*", re.IGNORECASE)
 _QUANTITY = re.compile(r"[-($€£ ]*\d[\d.,]* ?(?:[%$€£)°]|[a-zµ]{1,6}(?:/\w+)?)?", re.IGNORECASE)
 
+_WORD, _CAMEL_JOINT = re.compile(r"[a-z]+|\d+"), re.compile(r"(?<=[a-z])(?=[A-Z])")
+
 # These see a name as lower-case words joined by single spaces.
 _PATIENT_ID_NAME = re.compile(
     r"id|(?:.* )?(?:mrn|seqn|csn|ssn|pid|usubjid|subjid|uniquepid|nhs number"
@@ -148,7 +150,11 @@ def guess_from_tally(column: Tally) -> Guess:
 
 
 def _words(name: str) -> str:
-    return " ".join(re.findall(r"[a-z]+|\d+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
+    return " ".join(_WORD.findall(_CAMEL_JOINT.sub(" ", name).lower()))
+
+
+def is_named_like_patient_id(name: str) -> bool:
+    return bool(_PATIENT_ID_NAME.fullmatch(_words(name)))
 
 
 def is_named_like_id(name: str) -> bool:

@@ -10,7 +10,7 @@ import pandas as pd
 
 from phenorisk.errors import InputError
 from phenorisk.tables.cells import factorize, holds_numbers
-from phenorisk.tables.columns import Column, Kind, learn_outcome, learn_predictor
+from phenorisk.tables.columns import Column, Kind, Learned, learn_measurements, learn_outcome, learn_predictor
 from phenorisk.tables.frames import as_frame, match_columns, require_distinct
 from phenorisk.tables.kinds import tally
 
@@ -44,10 +44,14 @@ class Schema:
         if len(frame) == 0:
             raise InputError("The table has no rows.")
         learn_column = learn_outcome if outcomes else learn_predictor
-        learned, problems = [], []
-        for name, series in frame.items():
+        learned: list[Learned] = []
+        problems, kinds, measured = [], kinds or {}, {} if outcomes else _learn_measurements(frame)
+        for name in frame.columns.tolist():
             try:
-                learned.append(learn_column(tally(series), (kinds or {}).get(name)))
+                if name in measured and kinds.get(name, "continuous") == "continuous":
+                    learned.append((measured[name], None))
+                else:
+                    learned.append(learn_column(tally(frame[name]), kinds.get(name)))
             except InputError as problem:
                 problems.append(str(problem))
         if problems:
@@ -108,6 +112,16 @@ def _stored_column(stored: Mapping[str, Any]) -> Column:
     if not (column.kind in get_args(Kind) and levels_fit and np.isfinite(column.mean) and 0 < column.scale < np.inf):
         raise ValueError(f"column {column.name!r}")
     return column
+
+
+def _learn_measurements(frame: pd.DataFrame) -> dict[str, Column]:
+    """The quick way through a wide table of floats."""
+    found: dict[str, Column] = {}
+    for dtype, positions in _same_dtype_blocks(frame):
+        if isinstance(dtype, np.dtype) and dtype.kind == "f":
+            block = frame.take(positions, axis="columns")
+            found |= learn_measurements(block.columns.tolist(), block.to_numpy(dtype=np.float64))
+    return found
 
 
 def _same_dtype_blocks(frame: pd.DataFrame) -> Iterator[tuple[Any, np.ndarray]]:

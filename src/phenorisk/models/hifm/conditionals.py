@@ -80,21 +80,6 @@ def update_loadings(
     packed.gaussian_update(precision, shift, noise, standard, relaxation)
 
 
-@kernel
-def squared_errors(loadings: np.ndarray, scatter: np.ndarray, cross: np.ndarray, squares: np.ndarray) -> np.ndarray:
-    """Each column's residual sum of squares."""
-    errors, fitted = squares.copy(), np.dot(scatter, loadings)
-    for h in range(len(loadings)):
-        for j in range(len(errors)):
-            errors[j] += loadings[h, j] * (fitted[h, j] - 2 * cross[h, j])
-    return np.maximum(errors, 0.0)
-
-
-def draw_noise_variance(errors: np.ndarray, n_rows: float, prior: Prior, rng: Generator) -> np.ndarray:
-    """1 / variance ~ Gamma(a + n / 2, b + SSE / 2), for continuous columns."""
-    return (prior.noise_rate + errors / 2) / rng.standard_gamma(prior.noise_shape + n_rows / 2, len(errors))
-
-
 def draw_local_precision(standard: np.ndarray, similarity: float, prior: Prior, rng: Generator) -> np.ndarray:
     """phi ~ Gamma((tau + L) / 2, (tau + v' R^-1 v) / 2). The paper prints this without the square."""
     factors, n_populations = standard[:, :-1], len(standard)

@@ -7,6 +7,7 @@ import numpy as np
 
 from phenorisk.models.hifm import conditionals, moves
 from phenorisk.models.hifm.prior import Prior
+from phenorisk.models.latent import updates
 from phenorisk.models.latent.sampled_rows import RowSums, row_parameters, sample_rows
 from phenorisk.numerics.runtime import RowBlocks
 
@@ -82,12 +83,14 @@ class Sampler:
         conditionals.update_weights(standard, log_weights, shapes, mean, precision, rng)
         if self.extra_moves:
             moves.refresh_weights(standard, log_weights, shapes, noise_variance, sums.scatter, sums.cross, rng)
-        errors = conditionals.squared_errors(state.loadings(population), *sums)
-        noise_variance[n_flags:] = conditionals.draw_noise_variance(errors[n_flags:], n_rows, self.prior, rng)
+        errors = updates.squared_errors(state.loadings(population), *sums)
+        noise_variance[n_flags:] = updates.draw_noise_variance(
+            errors[n_flags:], n_rows, self.prior.noise_shape, self.prior.noise_rate, rng
+        )
 
         # These come last, because they leave the sums out of date.
         if self.extra_moves:
-            state.latent_scale[population] = moves.stretch_latents(
+            state.latent_scale[population] = updates.stretch_latents(
                 standard, errors[:n_flags], n_rows, mean, precision, rng
             )
             if not self.laplace:

@@ -8,7 +8,8 @@ import numpy as np
 from numpy.random import Generator
 
 from phenorisk.models.hifm.conditionals import root_weight
-from phenorisk.numerics.compiled import kernel, scalar
+from phenorisk.models.latent.updates import add_score, scale_log_density
+from phenorisk.numerics.compiled import kernel
 from phenorisk.numerics.draws import slice_sample
 
 _NEGLIGIBLE_LOG_WEIGHT = -20.0
@@ -43,52 +44,6 @@ def refresh_weights(
             log_weights[h] = old_log
 
 
-@scalar
-def _stretch_log_density(log_stretch: float, terms: tuple) -> float:
-    power, squares, agreement = terms
-    stretch = np.exp(log_stretch)
-    return power * log_stretch - squares * stretch**2 / 2 + agreement * stretch
-
-
-@kernel
-def stretch_latents(
-    standard: np.ndarray,
-    errors: np.ndarray,
-    n_rows: float,
-    prior_mean: np.ndarray,
-    precision: np.ndarray,
-    rng: Generator,
-) -> np.ndarray:
-    """Scale a binary column's latent values and loadings together, which no flag can see. Returns the scales."""
-    scales = np.empty(len(errors))
-    for j in range(len(errors)):
-        squares, agreement = errors[j], 0.0
-        for h in range(len(standard)):
-            squares += precision[h, j] * standard[h, j] ** 2
-            agreement += precision[h, j] * standard[h, j] * prior_mean[h, j]
-        terms = (n_rows + len(standard), squares, agreement)
-        scales[j] = np.exp(slice_sample(_stretch_log_density, terms, 0.0, 3 / np.sqrt(terms[0]), rng))
-        for h in range(len(standard)):
-            standard[h, j] *= scales[j]
-    return scales
-
-
-@scalar
-def _add_score(scatter: np.ndarray, score_map: np.ndarray, h: int, other: int, amount: float) -> None:
-    """Record score h += amount * score `other`."""
-    for i in range(len(scatter)):
-        scatter[h, i] += amount * scatter[other, i]
-        score_map[h, i] += amount * score_map[other, i]
-    for i in range(len(scatter)):
-        scatter[i, h] += amount * scatter[i, other]
-
-
-@scalar
-def _scale_log_density(log_scale: float, terms: tuple) -> float:
-    power, squares, weight = terms
-    return power * log_scale - squares * np.exp(2 * log_scale) / 2 - weight * np.exp(-2 * log_scale)
-
-
 @kernel
 def shear_and_scale(
     standard: np.ndarray,
@@ -119,12 +74,12 @@ def shear_and_scale(
             amount = (ratio * agreement - scatter[h, other]) / bend + rng.standard_normal() / np.sqrt(bend)
             for j in range(p):
                 standard[other, j] -= amount * ratio * standard[h, j]
-            _add_score(scatter, score_map, h, other, amount)
+            add_score(scatter, score_map, h, other, amount)
         n_rows = scatter[width - 1, width - 1]
         terms = (n_rows - 2 * shapes[h], scatter[h, h], np.exp(log_weights[h]))
-        log_scale = slice_sample(_scale_log_density, terms, 0.0, 3 / np.sqrt(n_rows), rng)
+        log_scale = slice_sample(scale_log_density, terms, 0.0, 3 / np.sqrt(n_rows), rng)
         log_weights[h] -= 2 * log_scale
-        _add_score(scatter, score_map, h, h, np.expm1(log_scale))
+        add_score(scatter, score_map, h, h, np.expm1(log_scale))
 
 
 def flip_signs(

@@ -19,13 +19,7 @@ def principal_start(cells: Cells, k: int, rng: np.random.Generator) -> tuple[np.
     values /= spread
 
     n, p = values.shape
-    basis = rng.standard_normal((p, min(p, k + 10)))
-    for _ in range(8):
-        basis = np.linalg.qr(values.T @ (values @ basis.astype(np.float32)))[0]
-    projected = values @ basis
-    variances, directions = np.linalg.eigh((projected.T @ projected).astype(float) / n)
-    variances = np.maximum(variances[::-1][:k], 0)
-    loadings = basis @ directions[:, ::-1][:, :k] * np.sqrt(variances)
+    loadings, variances = principal_components(values, k, 8, rng)
     clear = variances > seen.mean() * (1 + np.sqrt(p / n)) ** 2
     loadings[:, clear] = loadings[:, clear] @ varimax(loadings[:, clear])
     loadings[:, ~clear] *= 0.5
@@ -39,16 +33,32 @@ def principal_start(cells: Cells, k: int, rng: np.random.Generator) -> tuple[np.
     return np.column_stack([loadings, means]), noise_variance
 
 
+def principal_components(
+    values: np.ndarray, k: int, n_steps: int, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Loadings (column, k) and variances of centred float32 values, by power steps."""
+    n, p = values.shape
+    basis = rng.standard_normal((p, min(p, k + 10)))
+    for _ in range(n_steps):
+        basis = np.linalg.qr(values.T @ (values @ basis.astype(np.float32)))[0]
+    projected = values @ basis
+    variances, directions = np.linalg.eigh((projected.T @ projected).astype(float) / n)
+    variances = np.maximum(variances[::-1][:k], 0)
+    return basis @ directions[:, ::-1][:, :k] * np.sqrt(variances), variances
+
+
 def nearest_rotation(matrix: np.ndarray) -> np.ndarray:
     """The orthogonal matrix closest to each of (..., k, k)."""
     left, _, right = np.linalg.svd(matrix)
     return left @ right
 
 
-def varimax(loadings: np.ndarray) -> np.ndarray:
-    """The rotation that makes each factor load on few columns."""
+def varimax(loadings: np.ndarray, tolerance: float = 0.0) -> np.ndarray:
+    """The rotation that makes each factor load on few columns. It stops once no entry moves by `tolerance`."""
     rotation = np.eye(loadings.shape[1])
     for _ in range(50 if loadings.size else 0):
         turned = loadings @ rotation
-        rotation = nearest_rotation(loadings.T @ (turned**3 - turned * (turned**2).mean(axis=0)))
+        last, rotation = rotation, nearest_rotation(loadings.T @ (turned**3 - turned * (turned**2).mean(axis=0)))
+        if np.abs(rotation - last).max() < tolerance:
+            break
     return rotation

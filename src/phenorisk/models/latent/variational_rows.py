@@ -57,6 +57,21 @@ def columns(mean: np.ndarray, noise_variance: np.ndarray, covariance: np.ndarray
     return Columns(*(np.ascontiguousarray(np.where(np.abs(a) < 1e-15, 0, a), float32) for a in arrays))
 
 
+@kernel
+def independent_columns(mean: np.ndarray, variance: np.ndarray, noise_variance: np.ndarray) -> Columns:
+    """Like `columns`, for loadings (k + 1, column) that are independent of each other."""
+    width, p = mean.shape
+    first = np.where(np.abs(mean) < 1e-7, 0, mean).T.astype(float32).copy()
+    second, doubled = np.empty((p, at(width, 0)), float32), np.empty((p, at(width, 0)), float32)
+    for j in range(p):
+        for h in range(width):
+            for other in range(h):
+                product = first[j, h] * first[j, other]
+                second[j, at(h, 0) + other], doubled[j, at(h, 0) + other] = product, product + product
+            second[j, at(h, h)] = doubled[j, at(h, h)] = first[j, h] ** 2 + max(variance[h, j], 1e-15)
+    return Columns(first, second, doubled, (1 / noise_variance).astype(float32))
+
+
 def fit_rows(block: Block, state: Beliefs, parameters: tuple, key: np.uint64) -> tuple[Beliefs, SiteSums]:
     """The row step. Its parameters are the columns, and the map that last pass's realignment owes the beliefs."""
     current, score_map = parameters
@@ -71,15 +86,27 @@ def _remap(state: Beliefs, score_map: np.ndarray) -> Beliefs:
     return Beliefs(score_map.astype(float32) @ state.first, np.ascontiguousarray(pairs, float32) @ state.second)
 
 
-def infer(block: Block, frozen: Columns, n_steps: int, start: Beliefs | None = None, laplace: bool = False) -> Beliefs:
-    """Beliefs under fixed columns, from `start` or the prior. A fixed number of steps keeps rows independent."""
+def infer(
+    block: Block,
+    frozen: Columns,
+    n_steps: int,
+    start: Beliefs | None = None,
+    laplace: bool = False,
+    damping: float = 0.0,
+) -> Beliefs:
+    """Beliefs under fixed columns, from `start` or the prior. A fixed number of steps keeps rows independent.
+
+    Each step keeps a share `damping` of the last one's sites. Flags with large loadings overshoot without it.
+    """
     if start is None:
         identity = np.eye(frozen.first.shape[1], dtype=float32)
         start = Beliefs(
             *(np.tile(m[:, None], (len(block.real), 1, TILE)) for m in (identity[-1], packed.pack(identity)))
         )
     beliefs = Beliefs(start.first.copy(), start.second.copy())
-    _settle(block.flags, block.numbers, *beliefs, *frozen, n_steps if block.flags.size or laplace else 1, laplace)
+    _settle(
+        block.flags, block.numbers, *beliefs, *frozen, n_steps if block.flags.size or laplace else 1, laplace, damping
+    )
     return beliefs
 
 
@@ -91,10 +118,8 @@ def linear_predictors(beliefs: Beliefs, frozen: Columns, which: np.ndarray) -> t
 
 
 @kernel
-def _sites(
-    flags: np.ndarray, numbers: np.ndarray, noise_precision: np.ndarray, shift: np.ndarray, curvature: np.ndarray
-) -> np.ndarray:
-    """Turn E[eta] and E[eta^2], in place, into each cell's site. Returns each row's expected log-likelihood."""
+def flag_sites(flags: np.ndarray, shift: np.ndarray, curvature: np.ndarray) -> np.ndarray:
+    """Turn E[eta] and E[eta^2], in place, into each flag's site. Returns each row's expected log-likelihood."""
     likelihood = np.zeros(TILE, float32)
     zero = float32(0)
     for j in range(len(flags)):
@@ -112,6 +137,15 @@ def _sites(
             curvature[j, i] = bend if seen else zero
             shift[j, i] = bend * mean + sign * slope if seen else zero
             likelihood[i] += value if seen else zero
+    return likelihood
+
+
+@kernel
+def _sites(
+    flags: np.ndarray, numbers: np.ndarray, noise_precision: np.ndarray, shift: np.ndarray, curvature: np.ndarray
+) -> np.ndarray:
+    """Like `flag_sites`, for every cell."""
+    likelihood, zero = flag_sites(flags, shift, curvature), float32(0)
     for column in range(len(numbers)):
         j = len(flags) + column
         precision = noise_precision[j]
@@ -127,7 +161,15 @@ def _sites(
 
 
 @kernel
-def _add_prior(precision: np.ndarray, shift: np.ndarray, first: np.ndarray, second: np.ndarray, laplace: bool) -> None:
+def damp(new: np.ndarray, last: np.ndarray, damping: float) -> None:
+    """Set both to a blend of the two, over the rows that `last` has."""
+    for j in range(len(last)):
+        for i in range(TILE):
+            new[j, i] = last[j, i] = float32(1 - damping) * new[j, i] + float32(damping) * last[j, i]
+
+
+@kernel
+def add_prior(precision: np.ndarray, shift: np.ndarray, first: np.ndarray, second: np.ndarray, laplace: bool) -> None:
     """A standard normal prior, or the Gaussian site of a unit-variance Laplace one, whose log is -sqrt(2) |f|."""
     for h in range(len(first) - 1):
         diagonal = at(h, h)
@@ -144,8 +186,11 @@ def _add_prior(precision: np.ndarray, shift: np.ndarray, first: np.ndarray, seco
 
 
 @kernel
-def _solve_scores(precision: np.ndarray, shift: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Each row's moments from its precision and shift. Returns its divergence from a standard normal."""
+def solve_scores(precision: np.ndarray, shift: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Each row's moments from its precision and shift. Returns its divergence from a standard normal.
+
+    The precision is left holding the scores' covariance.
+    """
     k = len(first) - 1
     pivots = packed.invert(precision, k)
     divergence = np.zeros(TILE, float32)
@@ -184,8 +229,8 @@ def _fit_rows(
         shift, curvature = np.dot(loadings, first[tile]), np.dot(doubled, second[tile])
         likelihood = _sites(flags[tile], numbers[tile], noise_precision, shift, curvature)
         precision, score_shift = np.dot(products.T, curvature), np.dot(loadings.T, shift)
-        _add_prior(precision, score_shift, first[tile], second[tile], False)
-        divergence = _solve_scores(precision, score_shift, first[tile], second[tile])
+        add_prior(precision, score_shift, first[tile], second[tile], False)
+        divergence = solve_scores(precision, score_shift, first[tile], second[tile])
         packed.add_into(total_curvature, np.dot(curvature, second[tile].T))
         packed.add_into(total_shift, np.dot(shift, first[tile].T))
         sums = np.dot(second[tile], real[tile])
@@ -208,12 +253,17 @@ def _settle(
     noise_precision: np.ndarray,
     n_steps: int,
     laplace: bool,
+    damping: float,
 ) -> None:
     by_pair, by_factor = products.T.copy(), loadings.T.copy()
+    last_precision, last_shift = np.zeros_like(second[0]), np.zeros_like(first[0])
     for tile in range(len(flags)):
-        for _ in range(n_steps):
+        for step in range(n_steps):
             shift, curvature = thin_product(loadings, first[tile]), thin_product(doubled, second[tile])
             _sites(flags[tile], numbers[tile], noise_precision, shift, curvature)
             precision, score_shift = thin_product(by_pair, curvature), thin_product(by_factor, shift)
-            _add_prior(precision, score_shift, first[tile], second[tile], laplace)
-            _solve_scores(precision, score_shift, first[tile], second[tile])
+            if damping:
+                damp(precision, last_precision, damping if step else 0.0)
+                damp(score_shift, last_shift, damping if step else 0.0)
+            add_prior(precision, score_shift, first[tile], second[tile], laplace)
+            solve_scores(precision, score_shift, first[tile], second[tile])

@@ -1,0 +1,109 @@
+"""From a table to a posterior: the best of some variational restarts, and chains that start from it."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from phenorisk.models.gfa.ascent import Ascent
+from phenorisk.models.gfa.gibbs import Parameters, Sampler
+from phenorisk.models.gfa.posterior import Posterior
+from phenorisk.models.gfa.prior import column_runs, make_prior
+from phenorisk.models.gfa.rows import DAMPING
+from phenorisk.models.gfa.variational import search
+from phenorisk.models.latent.alignment import correlations, match_factors
+from phenorisk.models.latent.cells import Block, Cells, from_tiles, make_blocks
+from phenorisk.models.latent.chains import Schedule, run_chains
+from phenorisk.models.latent.checkpoint import Checkpoint, fingerprint
+from phenorisk.models.latent.sampled_rows import RowState, start_rows
+from phenorisk.models.latent.variational_rows import independent_columns, infer
+from phenorisk.numerics.runtime import Mapper, RowBlocks, Runtime
+
+SAME_FACTOR = 0.8
+"""Two fits hold the same factor if its scores correlate at least this well."""
+_WARM_UP_ROWS = 20_000
+"""The more rows, the slower factors turn into place. So a tall table starts from a fit to this many."""
+_PLAIN_SWEEPS = 20
+
+
+def approximate(
+    cells: Cells, views: np.ndarray, max_factors: int, n_restarts: int, seed: int, mapper: Mapper, runtime: Runtime
+) -> Posterior:
+    """The restart with the highest bound."""
+    ascent, fits, scores = Ascent(cells, views, mapper), [], []
+    for restart in range(n_restarts):
+        rng = np.random.default_rng([seed, restart])
+        options = max_factors, restart > 0, rng, runtime
+        if ascent.n_rows > 2 * _WARM_UP_ROWS:
+            sample = Ascent(cells.take(np.sort(rng.choice(ascent.n_rows, _WARM_UP_ROWS, replace=False))), views, mapper)
+            climb = search(ascent, ascent.adopt(search(sample, sample.empty(), *options).fit), *options)
+        else:
+            climb = search(ascent, ascent.empty(), *options)
+        fit = climb.fit
+        scores.append(from_tiles(np.concatenate([part.scores[:, :-1] for part in fit.states]), ascent.n_rows))
+        parts = fit.mean, fit.variance, fit.noise_variance, fit.activity, np.full(len(fit.activity), np.nan)
+        fits.append(Posterior(views, ascent.n_flags, *parts, np.array(climb.bounds), climb.settled))
+    chosen = int(np.argmax([posterior.bounds[-1] for posterior in fits]))
+    best, own = fits[chosen], scores.pop(chosen)
+    return (replace(best, recurrence=recurrence(own, scores)) if scores else best).tidied()
+
+
+def recurrence(scores: np.ndarray, restarts: list[np.ndarray]) -> np.ndarray:
+    """The share of the restarts that hold each factor."""
+    found = np.zeros(scores.shape[1])
+    for others in restarts:
+        factors, _, agreement = match_factors(correlations(scores, others))
+        found[factors] += np.abs(agreement) >= SAME_FACTOR
+    return found / len(restarts)
+
+
+def sample_posterior(
+    cells: Cells, guess: Posterior, schedule: Schedule, seed: int | None, mapper: Mapper, runtime: Runtime
+) -> Posterior:
+    """Sample with the guess's number of factors. With no seed, a resumed fit takes the one in its checkpoint."""
+    sampler = Sampler(guess.views, column_runs(guess.views), make_prior(guess.activity.shape[1]))
+    plain = replace(sampler, relaxation=0.0)
+    draws = run_chains(
+        lambda seed, chain: _start_chain(cells, guess, np.random.default_rng([seed, chain]), mapper),
+        lambda rows, state, keys, index: (plain if index < _PLAIN_SWEEPS else sampler).sweep(rows, state, keys),
+        lambda state: {"loadings": state.loadings, "noise_variance": state.noise_variance, "active": state.active},
+        schedule,
+        int(np.random.default_rng(seed).integers(2**63)),
+        Checkpoint(runtime, fingerprint((schedule, seed), (*cells, guess.views, guess.mean))),
+        runtime,
+    )
+    if not all(np.isfinite(values).all() for values in draws.values()):
+        raise FloatingPointError("The sampler diverged. Look for extreme values in the continuous columns.")
+    align(draws, guess)
+    return replace(
+        guess,
+        mean=draws["loadings"].mean(axis=(0, 1), dtype=float),
+        variance=draws["loadings"].var(axis=(0, 1), dtype=float),
+        noise_variance=draws["noise_variance"].mean(axis=(0, 1), dtype=float),
+        activity=draws["active"].mean(axis=(0, 1), dtype=float),
+        draws=draws,
+    )
+
+
+def _start_chain(
+    cells: Cells, guess: Posterior, rng: np.random.Generator, mapper: Mapper
+) -> tuple[RowBlocks, Parameters]:
+    """The variational fit, with its switches rounded and its loadings scattered by twice their uncertainty."""
+    active = guess.activity > 0.5
+    loadings = guess.mean + 2 * np.sqrt(guess.variance) * rng.standard_normal(guess.mean.shape)
+    loadings[:-1] *= active[:, guess.views]
+    state = Parameters(loadings, guess.noise_variance.copy(), active, np.eye(len(loadings)), np.ones(guess.n_flags))
+    columns = independent_columns(guess.mean, guess.variance, guess.noise_variance)
+
+    def start(block: Block, _: int) -> RowState:
+        return start_rows(block, infer(block, columns, 5, damping=DAMPING).first[:, :-1])
+
+    return make_blocks(cells, np.zeros(len(cells.flags), int), start, mapper), state
+
+
+def align(draws: dict[str, np.ndarray], guess: Posterior) -> None:
+    """Give each draw's factors, in place, the guess's order and signs. A rotation would spoil the switches."""
+    target = guess.mean[:-1] / guess.noise_variance
+    for draw in np.ndindex(draws["active"].shape[:2]):
+        loadings, active = draws["loadings"][draw][:-1], draws["active"][draw]
+        _, order, agreement = match_factors(target @ loadings.T)
+        loadings[:], active[:] = loadings[order] * np.where(agreement < 0, -1, 1)[:, None], active[order]

@@ -1,0 +1,253 @@
+"""A user's views as one aligned table of cells, and the names that go with its columns."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.sparse.csgraph import connected_components
+
+from phenorisk.errors import SMALL_COUNT, InputError, InputWarning
+from phenorisk.models.hifm.columns import learn_columns
+from phenorisk.models.hifm.sequences import Sequences
+from phenorisk.models.latent.cells import MISSING, Cells
+from phenorisk.tables import Kind, Schema, as_frame, match_columns, to_labels
+from phenorisk.tables.frames import loose, quoted
+
+MAX_VIEWS = 50
+MAX_COLUMNS = 200_000
+_CELLS_AT_ONCE = 1 << 23
+_GLANCE = 128
+
+ViewColumns = Mapping[str, Sequence[str]]
+
+
+@dataclass(frozen=True)
+class Layout:
+    """*Encoded* columns are every view's flags, then every view's numbers. The model sees all but each category's
+    most common level."""
+
+    schemas: dict[str, Schema]
+    levels: list[list[int]]
+    """For each category, its flags from the rarest to the most common."""
+
+    @cached_property
+    def encoded(self) -> pd.DataFrame:
+        """Each encoded column's view, name, position in its view, mean and scale."""
+        rows = [
+            (column.kind == "continuous", view, name, position, column.mean, column.scale)
+            for view, schema in enumerate(self.schemas.values())
+            for position, column in enumerate(schema.columns)
+            for name in column.flag_names or [column.name]
+        ]
+        table = pd.DataFrame(rows, columns=["number", "view", "column", "position", "mean", "scale"])
+        return table.sort_values("number", kind="stable", ignore_index=True)
+
+    @cached_property
+    def sequences(self) -> Sequences:
+        return Sequences(sum(len(schema.flag_names) for schema in self.schemas.values()), self.levels)
+
+    @cached_property
+    def modelled(self) -> np.ndarray:
+        """Which encoded column each of the model's columns is."""
+        return np.r_[self.sequences.asked, self.sequences.n_flags : len(self.encoded)]
+
+    @cached_property
+    def views(self) -> np.ndarray:
+        return self.encoded["view"].to_numpy()[self.modelled]
+
+    def view_number(self, name: str) -> int:
+        if name not in self.schemas:
+            raise InputError(f"The model has no view named {name!r}. It was fitted on {quoted(self.schemas)}.")
+        return list(self.schemas).index(name)
+
+    def cells(self, encoded: Cells) -> Cells:
+        return Cells(self.sequences.ask(encoded.flags), encoded.numbers)
+
+
+@dataclass(frozen=True)
+class Training:
+    layout: Layout
+    cells: Cells
+    notes: tuple[str, ...]
+
+
+def read_training(X: Any, columns: ViewColumns | None, kinds: Mapping[str, Kind] | None, groups: Any) -> Training:
+    frames, index, places = _aligned(_split(X, columns, True))
+    width = sum(frame.shape[1] for frame in frames.values())
+    for count, limit, what in ((len(frames), MAX_VIEWS, "views"), (width, MAX_COLUMNS, "columns")):
+        if count > limit:
+            raise InputError(f"There are {count:,} {what}, and GFA takes at most {limit:,}. Group them, or drop some.")
+    if kinds and (unknown := set(kinds).difference(*(frame.columns for frame in frames.values()))):
+        raise InputError(f"column_kinds names {sorted(unknown, key=str)}, which no view has.")
+    patients = _patient_codes(groups, len(index))
+    schemas = {
+        name: _learn(name, frame, kinds, None if patients is None else patients[places[name]])
+        for name, frame in frames.items()
+    }
+    layout = Layout(schemas, [])
+    encoded, present, _ = _encode(layout, frames, places, len(index), np.float32)
+    notes = [f"{name}: {note}" for name, schema in layout.schemas.items() for note in schema.notes]
+    notes += _overlap_notes(list(frames), present)
+    if patients is not None:
+        notes.append("Patients repeat, but this model treats rows as independent, so it overstates the evidence.")
+    layout.levels.extend(_levels_by_frequency(layout, encoded.flags))
+    return Training(layout, layout.cells(encoded), tuple(notes))
+
+
+def read_new(
+    layout: Layout, X: Any, columns: ViewColumns | None, ignored: str | None = None, dtype: type = np.float32
+) -> tuple[Cells, pd.Index]:
+    """Encoded cells and row labels. An absent view is all gaps, and an `ignored` one is not read."""
+    tables = _split(X, columns, False)
+    for name in tables:
+        layout.view_number(name)
+    if ignored is not None and not set(tables) - {ignored}:
+        raise InputError(f"To predict {ignored!r}, give at least one other view.")
+    frames, index, places = _aligned({name: table for name, table in tables.items() if name != ignored})
+    encoded, _, notes = _encode(layout, frames, places, len(index), dtype)
+    for note in dict.fromkeys(notes):
+        warnings.warn(note, InputWarning, stacklevel=4)
+    return encoded, index
+
+
+def _split(X: Any, columns: ViewColumns | None, training: bool) -> dict[str, Any]:
+    if isinstance(X, Mapping):
+        tables = dict(X)
+    elif columns is None:
+        raise InputError(
+            'Pass the views as a dict of tables, such as {"labs": labs, "genes": genes}. For groups of columns in one '
+            "table, set GFA(views={name: columns})."
+        )
+    else:
+        frame = as_frame(X)
+        names = {view: [f"x{c}" if f"x{c}" in frame else str(c) for c in own] for view, own in columns.items()}
+        listed = pd.Index([name for own in names.values() for name in own])
+        if listed.has_duplicates:
+            raise InputError(f"views lists the column {listed[listed.duplicated()][0]!r} twice. Give it one view.")
+        spellings = set(map(loose, frame.columns))
+        tables = {
+            view: match_columns(frame, own)
+            for view, own in names.items()
+            if training or not spellings.isdisjoint(map(loose, own))
+        }
+    if not tables or not all(isinstance(name, str) for name in tables):
+        raise InputError("Give at least one view, and name each with text.")
+    return tables
+
+
+def _aligned(tables: dict[str, Any]) -> tuple[dict[str, pd.DataFrame], pd.Index, dict[str, np.ndarray]]:
+    """The views as frames, every row label in order of appearance, and where each view's rows are among them."""
+    frames = {name: as_frame(table) for name, table in tables.items()}
+    if empty := [name for name, frame in frames.items() if frame.empty]:
+        raise InputError(f"The view {empty[0]!r} has no rows or no columns.")
+    labels = {name: frame.index for name, frame in frames.items() if isinstance(tables[name], pd.DataFrame | pd.Series)}
+    first = next(iter(labels.values()), next(iter(frames.values())).index)
+    if all(first.equals(own) for own in labels.values()) and all(len(f) == len(first) for f in frames.values()):
+        return frames, first, dict.fromkeys(frames, np.arange(len(first)))
+
+    counted = [name for name in frames if name not in labels or _only_counts(labels[name])]
+    if len(labels) < len(frames) or len({len(frames[name]) for name in counted}) > 1:
+        raise InputError(
+            f"The views' rows differ, and {quoted(counted)} cannot be matched without row labels. Pass pandas frames "
+            'whose index is the patient id, as with table.set_index("id").'
+        )
+    if len({own.dtype for own in labels.values()}) > 1:  # 7 in one file and "7" in another are the same patient.
+        labels = {name: pd.Index(to_labels(own.to_flat_index().to_series())) for name, own in labels.items()}
+    for name, own in labels.items():
+        if own.has_duplicates or own.to_flat_index().hasnans:
+            raise InputError(f"The view {name!r} has repeated or empty row labels. Give it one row for each label.")
+    index = reduce(lambda some, more: some.append(more[~more.isin(some)]), labels.values())
+    return frames, index, {name: index.get_indexer(own) for name, own in labels.items()}
+
+
+def _only_counts(index: pd.Index) -> bool:
+    return index.name is None and index.equals(pd.RangeIndex(len(index)))
+
+
+def _patient_codes(groups: Any, n_rows: int) -> np.ndarray | None:
+    """None if no patient repeats. A row with no id is a patient of its own."""
+    if groups is None:
+        return None
+    if (ids := as_frame(groups)).shape != (n_rows, 1):
+        raise InputError(f"groups must hold one id for each of the {n_rows:,} rows.")
+    codes = pd.factorize(to_labels(ids.iloc[:, 0]))[0]
+    codes = np.where(codes < 0, n_rows + np.arange(n_rows), codes)
+    return codes if len(np.unique(codes)) < n_rows else None
+
+
+def _without_few_patients(schema: Schema, frame: pd.DataFrame, patients: np.ndarray | None) -> Schema:
+    """Leave out numbers and levels that would describe a few patients. Plainly varied numbers need no look."""
+    steps = np.diff(np.sort(schema.encode(frame.iloc[:_GLANCE]).numbers, axis=0), axis=0)
+    alike = [schema.number_names[j] for j in np.flatnonzero((steps > 0).sum(axis=0) <= SMALL_COUNT)]
+    doubtful = {c.name: c.kind for c in schema.columns} if patients is not None else dict.fromkeys(alike, "continuous")
+    if not doubtful:
+        return schema
+    looked = learn_columns(frame[list(doubtful)], dict(doubtful), patients)
+    kept = {column.name: column for column in looked.columns}
+    columns = (c for c in schema.columns if c.name in kept or c.name not in doubtful)
+    return Schema(
+        tuple(c if c.kind == "continuous" else kept.get(c.name, c) for c in columns),
+        tuple(dict.fromkeys(schema.notes + looked.notes)),
+    )
+
+
+def _learn(name: str, frame: pd.DataFrame, kinds: Mapping[str, Kind] | None, patients: np.ndarray | None) -> Schema:
+    if len(frame) <= SMALL_COUNT:
+        raise InputError(f"The view {name!r} has {SMALL_COUNT} rows or fewer, which is too few to fit.")
+    try:
+        schema = _without_few_patients(Schema.learn(frame, kinds=kinds), frame, patients)
+    except InputError as error:
+        raise InputError(f"In the view {name!r}: {error}") from None
+    if not schema.columns:
+        raise InputError(f"Every column of the view {name!r} is constant or nearly empty. Leave that view out.")
+    return schema
+
+
+def _encode(
+    layout: Layout, frames: dict[str, pd.DataFrame], places: dict[str, np.ndarray], n_rows: int, dtype: type
+) -> tuple[Cells, np.ndarray, list[str]]:
+    """Cells, whether each (row, view) has any, and notes. Rows go a few at a time, to spare a float64 copy."""
+    edges = np.cumsum([(0, 0), *((len(s.flag_names), len(s.number_names)) for s in layout.schemas.values())], axis=0)
+    flags, numbers = np.full((n_rows, edges[-1, 0]), MISSING, np.int8), np.full((n_rows, edges[-1, 1]), np.nan, dtype)
+    present, notes = np.zeros((n_rows, len(layout.schemas)), bool), []
+    for name, frame in frames.items():
+        view, step = layout.view_number(name), max(1, _CELLS_AT_ONCE // frame.shape[1])
+        own_flags, own_numbers = map(slice, edges[view], edges[view + 1])
+        for top in range(0, len(frame), step):
+            try:
+                part = layout.schemas[name].encode(frame.iloc[top : top + step])
+            except InputError as error:
+                raise InputError(f"In the view {name!r}: {error}") from None
+            rows = places[name][top : top + step]
+            flags[rows, own_flags], numbers[rows, own_numbers] = part.flags, part.numbers
+            present[rows, view] = (part.flags >= 0).any(axis=1) | ~np.isnan(part.numbers).all(axis=1)
+            notes += [f"{name}: {note}" for note in part.notes]
+    return Cells(flags, numbers), present, notes
+
+
+def _overlap_notes(names: list[str], present: np.ndarray) -> list[str]:
+    linked = present.T.astype(np.float32) @ present > SMALL_COUNT
+    n_islands, islands = connected_components(linked)
+    if n_islands > 1:
+        apart, rest = (quoted(np.array(names)[(islands == 0) == side].tolist()) for side in (True, False))
+        raise InputError(
+            f"The views {apart} and {rest} share no rows, or {SMALL_COUNT} or fewer, so no factor can link them. "
+            "Check that their row labels are the same ids, written the same way, or fit them apart."
+        )
+    notes = [
+        f"The views {names[a]!r} and {names[b]!r} share {SMALL_COUNT} rows or fewer: only other views link them."
+        for a, b in zip(*np.nonzero(np.triu(~linked, 1)), strict=True)
+    ]
+    if not present.any(axis=1).all():
+        notes.append("Some rows have no value in any view. They add nothing to the fit, and their scores are zero.")
+    return notes
+
+
+def _levels_by_frequency(layout: Layout, flags: np.ndarray) -> list[list[int]]:
+    counts, origins = (flags == 1).sum(axis=0), layout.encoded[["view", "position"]].to_numpy()[: flags.shape[1]]
+    sources = np.split(np.arange(len(counts)), np.flatnonzero(np.diff(origins, axis=0).any(axis=1)) + 1)
+    return [own[np.argsort(counts[own], kind="stable")].tolist() for own in sources if len(own) > 1]
