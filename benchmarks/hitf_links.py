@@ -20,8 +20,11 @@ def main():
     for name, build in TASKS.items():
         task = build()
         model = HITF(random_state=0).fit(task.views)
-        published = HITF(n_components=RANK, scale="tied", random_state=0).fit(task.views)
-        tables = {method: model.correspondence(method=method) for method in ("adjusted", "correlation")}
+        published = HITF(n_components=RANK, scale="tied", min_patients=1, random_state=0).fit(task.views)
+        everything = {"index": task.diagnoses.columns, "columns": task.drugs.columns, "fill_value": 0}
+        tables = {
+            method: model.correspondence(method=method).reindex(**everything) for method in ("adjusted", "correlation")
+        }
         tables |= {method: published.correspondence(method=method) for method in ("posterior", "paper")}
         cp = cp_links(task.diagnoses.to_numpy(), task.drugs.to_numpy(), RANK)
         tables["cp"] = pd.DataFrame(cp, task.diagnoses.columns, task.drugs.columns)

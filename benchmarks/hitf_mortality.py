@@ -42,7 +42,7 @@ def representations(views, train, rank):
     """For each method, every stay's scores and the item weights."""
     named = dict(zip(("diagnoses", "medications"), views, strict=True))
     for label, scale in (("HITF", "learned"), ("HITF, tied", "tied")):
-        model = HITF(n_components=rank, scale=scale, n_jobs=1, random_state=0)
+        model = HITF(n_components=rank, scale=scale, min_patients=1, n_jobs=1, random_state=0)
         model.fit({name: view[train] for name, view in named.items()})
         yield label, model.transform(named).to_numpy(), np.vstack([model.weights(name) for name in named])
     nmf = NMF(rank, beta_loss="kullback-leibler", solver="mu", random_state=0).fit(np.hstack(views)[train])

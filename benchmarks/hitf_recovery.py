@@ -15,7 +15,8 @@ def main():
     rows = {}
     for seed in range(100, 108):
         lists = simulate_phenotypes(seed=seed)
-        given, chosen = (HITF(n_components=rank, random_state=seed).fit(lists.matrices()) for rank in (50, None))
+        models = (HITF(n_components=rank, min_patients=1, random_state=seed) for rank in (50, None))
+        given, chosen = (model.fit(lists.matrices()) for model in models)
         rows[seed] = {
             "found at rank 50": n_found(lists, given),
             "rank chosen": chosen.n_components_,

@@ -37,7 +37,7 @@ def seconds_a_pass(clock, run, passes):
 
 
 def our_pass(clock, views, passes, n_jobs):
-    records = HITF().check_data(views).records
+    records = HITF(min_patients=1).check_data(views).records
     with threads(n_jobs) as mapper:
         solver = Solver(mapper=mapper)
         start = random_start(records, RANK, solver, np.random.default_rng(0))
@@ -64,7 +64,7 @@ def paper(clock):
             times[f"KL-NMF pass, {form} {dtype}"] = np.median([seconds_a_pass(clock, nmf, 15) for _ in range(3)])
     fastest = min(value for name, value in times.items() if name != "pass")
     long = {name: _long(matrix) for name, matrix in views.items()}
-    model = HITF(n_components=RANK, scale="tied", n_jobs=1, random_state=0)
+    model = HITF(n_components=RANK, scale="tied", min_patients=1, n_jobs=1, random_state=0)
     for form, given in {"wide frames": frames, "long tables": long, "sparse matrices": views}.items():
         times[f"fit, five starts and links, {form}"] = fit = timed(clock, lambda given=given: model.fit(given))[0]
     times["fit, rank chosen"] = timed(clock, lambda: HITF(n_jobs=1, random_state=0).fit(views))[0]

@@ -171,7 +171,8 @@ def test_empty_patients_and_items_stay_in_with_nothing(views):
     views["diagnoses"]["never"] = 0
     for view in views.values():
         view.iloc[0] = 0
-    model = fit(views)
+    assert "never" not in fit(views).weights("diagnoses").index
+    model = fit(views, min_patients=1)
     assert any("'never'" in note for note in model.notes_) and any("Nothing is" in note for note in model.notes_)
     assert not model.transform(views).iloc[0].any() and not model.weights("diagnoses").loc["never"].any()
     for method in ("adjusted", "correlation", "paper", "posterior"):
@@ -220,6 +221,8 @@ def test_treatments_are_stated(change, settings, message, views):
         (lambda frame: frame.rename(index="P{}".format), "shares no patient id"),
         (lambda frame: pd.concat([frame, frame.head(1)]), "missing or repeated"),
         (lambda frame: frame.rename_axis("subject_id").reset_index(), "looks like an id"),
+        (lambda frame: frame.where(frame > 0), "as a pivot does"),
+        (lambda frame: long(frame.set_axis(range(1, 13), axis=1)).set_axis(["who", "ndc", "n"], axis=1), "ids and"),
         (lambda frame: long(frame).replace({"patient": {0: None}}), "lacks the patient"),
     ],
 )
@@ -283,6 +286,7 @@ def test_results_too_large_for_memory_are_refused(model, views, monkeypatch):
 
 
 def test_a_saved_model_gives_the_same_answers(views, tmp_path):
+    views = {name: view.assign(rare=view.index < 3, edge=view.index < 10) for name, view in views.items()}
     model = fit(views, n_components=None, kinds={"diagnoses": "binary"})
     model.save(tmp_path / "model")
     loaded = load(tmp_path / "model")
@@ -299,7 +303,7 @@ def test_a_saved_model_gives_the_same_answers(views, tmp_path):
 
 def test_a_model_file_has_no_patient_rare_item_or_small_count(views, tmp_path):
     views["diagnoses"] = views["diagnoses"].assign(very_rare=np.arange(400) < 3, uncommon=np.arange(400) < 15)
-    model = fit({name: view.rename(index="PAT{}".format) for name, view in views.items()})
+    model = fit({name: view.rename(index="PAT{}".format) for name, view in views.items()}, min_patients=1)
     with pytest.warns(InputWarning, match="not saved"):
         model.save(tmp_path / "model")
     content, stored = (tmp_path / "model").read_bytes(), read_model(tmp_path / "model")
@@ -308,6 +312,61 @@ def test_a_model_file_has_no_patient_rare_item_or_small_count(views, tmp_path):
     cells = ["both", "source_only", "target_only", "neither"]
     assert model.links().query("source == 'uncommon'")[cells].isin(range(1, 11)).any(axis=None)
     assert not load(tmp_path / "model").links()[cells].isin(range(1, 11)).any(axis=None)
+
+
+def test_rare_items_are_counted_in_patients_not_rows(views):
+    views["diagnoses"]["rare"] = np.arange(400) < 15
+    model = HITF(n_components=2, n_starts=1)
+    assert "rare" in model.fit(views).weights("diagnoses").index
+    assert "rare" not in model.fit(views, groups=np.arange(400) // 2).weights("diagnoses").index
+
+
+def test_data_too_small_to_save_keeps_every_item(views):
+    model = fit({name: view[:8] for name, view in views.items()}, n_components=2)
+    assert model.correspondence().shape == (16, 12)
+    with pytest.raises(InputError, match="saved only if"):
+        model.as_saved()
+
+
+def test_the_views_setting_does_not_save_a_rare_items_name(views, tmp_path):
+    views["diagnoses"]["very_rare"] = np.arange(400) < 3
+    table = pd.concat(views.values(), axis=1)
+    for data, names in ((table, table.columns), (table.to_numpy(float), range(29))):
+        model = HITF(n_components=4, n_starts=1, views={"dx": names[:17], "rx": names[17:]}).fit(data)
+        model.save(tmp_path / "model")
+        loaded = load(tmp_path / "model")
+        assert loaded.views["dx"] == list(names[:16]) and len(model.views["dx"]) == 17
+        pd.testing.assert_frame_equal(loaded.transform(data), model.transform(data))
+
+
+def test_a_model_file_has_no_patients_own_count_among_its_links(views, tmp_path):
+    for view, count in zip(views.values(), (1, 7), strict=True):
+        view.iloc[:30] = 0
+        view["apart"] = count * (view.index < 15)
+    views["medications"].loc[0, "rx_0"] = 3
+    fit(views).save(tmp_path / "model")
+    assert read_model(tmp_path / "model").arrays["links_0_1_posterior_data"].max() <= 1
+
+
+def test_a_blank_count_does_not_erase_the_patients_other_rows():
+    rows = pd.DataFrame({"patient": [1, 1, 2, 2], "code": list("aaab"), "count": [4, np.nan, np.nan, 2]})
+    records = inputs.read_training({"first": rows, "second": rows}, None, {}, 1).records
+    np.testing.assert_array_equal(records.cells.toarray()[:, :2], [[4, 0], [np.nan, 2]])
+
+
+def test_groups_match_ids_whatever_their_type():
+    groups = pd.Series(["a", "a", "b"], [1, 2, 10])
+    assert inputs.read_groups(groups, pd.Index(["1", "10", "2"])).tolist() == [0, 1, 0]
+
+
+def test_one_patients_codes_in_any_container(model, views):
+    codes = {"diagnoses": ["dx_0", "dx_7"], "medications": ["rx_1"]}
+    for container in (np.array, pd.array, pd.Index):
+        found = model.attribute({name: container(items) for name, items in codes.items()})
+        pd.testing.assert_frame_equal(found, model.attribute(codes))
+    assert model.transform(codes | {"medications": views["medications"].loc[[7]]}).index.tolist() == [7]
+    with pytest.raises(InputError, match="with and without patient ids"):
+        model.transform(codes | {"medications": long(views["medications"].loc[[7]])})
 
 
 def test_a_phenotype_of_one_patient_is_neither_saved_nor_reported(views, tmp_path):

@@ -13,7 +13,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::phenorisk.InputWarning")
 
 
 def fit(views):
-    return HITF(n_components=2, n_starts=1, random_state=0).fit(views)
+    return HITF(n_components=2, n_starts=1, min_patients=1, random_state=0).fit(views)
 
 
 @pytest.fixture(scope="module")
@@ -96,6 +96,13 @@ def test_unrelated_lists_go_to_the_background(ward, rng):
     assert (likeliest["source"] == "(none)").mean() > 0.99
 
 
+def test_chance_links_of_rare_diagnoses_do_not_lead_by_default(ward):
+    has, given = ward[0].frames().values()
+    views = {"dx": has.join(pd.DataFrame(np.eye(len(has), 40, dtype=int)).add_prefix("rare")), "rx": given}
+    assert fit(views).links()["source"].head(100).str.startswith("rare").any()
+    assert not HITF(n_components=2, n_starts=1).fit(views).links()["source"].str.startswith("rare").any()
+
+
 def test_a_patient_with_an_empty_list(ward):
     _, model = ward
     drug = model.links().loc[0, "target"]
@@ -120,6 +127,6 @@ def test_mistaken_requests_are_named(ward):
 
 def test_the_reasons_that_people_gave_are_found(data_dir):
     task = tasks.nhanes()
-    model = fit(task.views)
+    model = HITF(n_components=2, n_starts=1, random_state=0).fit(task.views)
     assert tasks.average_precisions(model.correspondence(), task.relevant).mean() >= 0.95
     assert tasks.share_right(task, model.attribute(task.views)) >= 0.88

@@ -94,6 +94,20 @@ def test_with_an_outcome_only_training_patients_are_fitted(with_outcome):
     assert "Phenotypes and died" in page and "Leak checks" in page
 
 
+def test_outcome_rates_come_from_the_saved_model_and_unlisted_patients_are_noted(with_outcome):
+    path = with_outcome / "study.toml"
+    with (with_outcome / "patients.csv").open("a") as file:
+        file.writelines(f"Q{number},60,{number % 2}\n" for number in range(30))
+    _, cohort, _ = plan_study(read_study(path), path)
+    with (with_outcome / "rx.csv").open("a") as file:
+        file.writelines(f"{cohort.table['patient'].iloc[cohort.train].min()},{drug},3000\n" for drug in (0, 5, 9))
+    result = run_study(path, with_outcome / "out")
+    assert result.sections["phenotypes"].personal_
+    assert any("No list has a row for 30 patients" in warning for warning in result.warnings)
+    rates = pd.read_csv(with_outcome / "out/tables/phenotype_outcomes.csv")
+    assert list(rates["phenotype"]) == list(load(with_outcome / "out/phenotypes.phenorisk").get_feature_names_out())
+
+
 def test_an_outcome_needs_ids_to_hold_patients_out(with_outcome):
     edit(with_outcome, '\nid = "patient"', "\none_row_per_patient = true")
     assert any("needs id under [data]" in error for error in check_study(with_outcome / "study.toml").errors)
@@ -146,5 +160,6 @@ def test_small_counts_are_hidden_with_the_rates_that_give_them_away():
     assert set(model.links()["source"]) - set(links.index) == {"few"}
     assert links.loc["safe", "patients"] == 40
     assert links.loc["nearly_all", ["patients", "rate_with", "rate_without"]].isna().all()
+    assert links.loc["nearly_all", "strength"] == round(model.correspondence().loc["nearly_all", "b"], 2)
     shown = tables["phenotype_outcomes"][["patients", "mean_with", "mean_without"]].notna()
     assert shown.sum(axis=1).tolist() == [3, 0, 0, 0]

@@ -65,7 +65,9 @@ def _published_links(links: pd.DataFrame) -> pd.DataFrame:
     """Pairs that over 10 patients share. Rates go if they would give a small count away."""
     links = links[links["both"] > SMALL_COUNT].reset_index(drop=True)
     hidden = is_small(links[_CELLS]).any(axis=1)
-    return links[["source", "target", "strength"]].assign(
+    return links[["source", "target"]].assign(
+        # A strength can depend on the four counts alone, so its later digits would tell which they are.
+        strength=links["strength"].mask(hidden, links["strength"].round(2)),
         patients=links["both"].mask(hidden).astype("Int64"),
         rate_with=(links["both"] / (links["both"] + links["source_only"])).mask(hidden),
         rate_without=(links["target_only"] / (links["target_only"] + links["neither"])).mask(hidden),

@@ -58,7 +58,7 @@ def plan_phenotypes(study: Study, path: Path, cohort: Cohort | None, findings: F
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", InputWarning)  # the check has already reported each treatment
             model.fit(lists, runtime=runtime)
-            by_outcome = None if outcomes is None else _by_outcome(model, held_out, outcomes, study)
+            by_outcome = None if outcomes is None else _by_outcome(model.as_saved(), held_out, outcomes, study)
         return Analysis(model, phenotype_section(model, settings.pairs(), by_outcome), described)
 
     return run
@@ -89,6 +89,11 @@ def _split(lists: Lists, study: Study, cohort: Cohort, findings: Findings) -> tu
             findings.warnings.append(f"{name}: {some_patients(n_others)} whom the study's table lacks are left out.")
         for side, rows in zip(sides, (cohort.train, cohort.test), strict=True):
             side[name] = table[table["patient"].isin(ids.iloc[rows])]
+    if n_unlisted := len(set(ids).difference(*(table["patient"].unique() for table in lists.values()))):
+        findings.warnings.append(
+            f"No list has a row for {some_patients(n_unlisted)} of the study's table. They are not in the phenotypes' "
+            "fit or prevalences, and in the outcome rates they have no phenotype."
+        )
     summaries = {name: "max" if kind == "binary" else "mean" for name, kind in study.outcomes.items()}
     return *sides, cohort.outcomes.iloc[cohort.test].groupby(ids.iloc[cohort.test].to_numpy()).agg(summaries)
 

@@ -3,12 +3,12 @@
 import os
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
+from copy import copy
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
@@ -39,7 +39,8 @@ class HITF(TransformerMixin, BaseEstimator):
     kinds : "binary" or "count" for any view. By default a view is binary if it has no value above 1.
     scale : "learned" gives each view its own number of events; "tied" gives all the same, as the paper does.
     n_starts : random starts. The best is kept, and the others measure its phenotypes' stability.
-    min_patients : items that fewer patients have are left out.
+    min_patients : items that fewer patients have are left out. None means 11, as a model file requires, or 1 if
+        that would leave a view with no item.
     n_jobs : threads; None uses every core. The result does not depend on it.
     random_state : a seed.
     """
@@ -52,7 +53,7 @@ class HITF(TransformerMixin, BaseEstimator):
         kinds: Mapping[str, inputs.ViewKind] | None = None,
         scale: Literal["learned", "tied"] = "learned",
         n_starts: int = 5,
-        min_patients: int = 1,
+        min_patients: int | None = None,
         n_jobs: int | None = None,
         random_state: int | np.random.RandomState | np.random.Generator | None = None,
     ) -> None:
@@ -81,14 +82,14 @@ class HITF(TransformerMixin, BaseEstimator):
             runtime.report("Linking items", 0, 1)
             learned = links.learn_links(records, factors, mapper)
             runtime.report("Linking items", 1, 1)
-        owners = sparse.csr_array((np.ones(len(patients), np.float32), (patients, np.arange(len(patients)))))
+        owners = inputs.owners_of(patients)
         self._fitted = Fitted(
             views=views,
             profiles=factors.profiles,
             mean_scores=factors.scores.mean(axis=0, dtype=np.float64),
             n_carriers=fitting.has_phenotype(factors.scores).sum(axis=0),
             stability=fit.stability,
-            item_patients=np.bincount((owners @ records.counts()).indices, minlength=records.n_items),
+            item_patients=inputs.count_patients(records.counts(), owners),
             objectives=np.array(objectives),
             numbers=np.arange(len(fit.stability)) + 1,
             personal=fitting.rests_on_few(owners @ factors.scores),
@@ -110,14 +111,15 @@ class HITF(TransformerMixin, BaseEstimator):
             isinstance(columns, Iterable) and not isinstance(columns, str) for columns in views.values()
         ):
             raise InputError("views must give a list of columns for each view's name.")
-        ranges = {"n_starts": 100, "min_patients": 10**9}
-        for name, most in (ranges | ({} if self.n_components is None else {"n_components": MAX_COMPONENTS})).items():
-            _require_whole(name, getattr(self, name), most)
+        _require_whole("n_starts", self.n_starts, 100)
+        for name, most in {"min_patients": 10**9, "n_components": MAX_COMPONENTS}.items():
+            if (value := getattr(self, name)) is not None:
+                _require_whole(name, value, most)
 
     def check_data(self, X: Any, *, groups: Any = None) -> inputs.Cohort:
         """Raise an InputError for anything that `fit` would refuse. The result's `notes` are the treatments."""
         self.check_settings()
-        cohort = inputs.read_training(X, self.views, self.kinds or {}, self.min_patients)
+        cohort = inputs.read_training(X, self.views, self.kinds or {}, self.min_patients, groups)
         if self.n_components is None and inputs.read_groups(groups, cohort.patients).max() < MIN_PATIENTS_TO_CHOOSE - 1:
             raise InputError(
                 f"Choosing the number of phenotypes needs {MIN_PATIENTS_TO_CHOOSE} patients. Set n_components."
@@ -218,14 +220,28 @@ class HITF(TransformerMixin, BaseEstimator):
         _require_whole("top", top, 200)
         return plot_links(self.links(source, target), top=top)
 
+    def as_saved(self) -> Self:
+        """The model that `save` and then `phenorisk.load` would give."""
+        model = copy(self)
+        model._fitted = self._model.shareable()
+        if self.views is not None:
+            # A rare item's column would give its name away.
+            kept = {view.name: set(view.items.astype(str)) for view in model._fitted.views}
+            model.views = {
+                name: [column for column in columns if kept.get(name, set()) & {str(column), f"x{column}"}]
+                for name, columns in self.views.items()
+            }
+        return model
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a file that `phenorisk.load` reads. It holds no patient, no rare item and no small count."""
-        metadata, arrays = self._model.shareable().to_parts()
+        saved = self.as_saved()
+        metadata, arrays = saved._model.to_parts()
         if n_rare := int(self._model.is_rare().sum()):
             _warn([f"Items that {SMALL_COUNT} or fewer patients have are not saved ({n_rare:,} of them)."])
         if self.personal_:
             _warn([f"These rest on {SMALL_COUNT} or fewer patients, and are not saved: {', '.join(self.personal_)}."])
-        settings = {name: _plain(value) for name, value in self.get_params().items() if name != "random_state"}
+        settings = {name: _plain(value) for name, value in saved.get_params().items() if name != "random_state"}
         seed = int(self.random_state) if isinstance(self.random_state, Integral) else None
         settings |= {"n_jobs": None, "random_state": seed}
         write_model(path, ModelFile("hitf", metadata | {"settings": settings}, arrays))

@@ -90,7 +90,7 @@ class Fitted:
             personal=self.personal[shared],
             item_patients=hidden(self.item_patients[kept]),
             n_carriers=hidden(self.n_carriers[shared]),
-            links={pair: link._replace(overlap=link.overlap.without_small_counts()) for pair, link in links.items()},
+            links={pair: link.without_small_counts() for pair, link in links.items()},
         )
 
     def to_parts(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:

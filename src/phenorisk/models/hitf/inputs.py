@@ -10,7 +10,7 @@ from scipy import sparse
 
 from phenorisk.errors import SMALL_COUNT, InputError
 from phenorisk.models.hitf.records import Records
-from phenorisk.tables import as_frame, match_columns, to_numbers
+from phenorisk.tables import as_frame, match_columns, to_labels, to_numbers
 from phenorisk.tables.cells import factorize, holds_numbers, label_of, level_key, number_of
 from phenorisk.tables.frames import quoted
 from phenorisk.tables.kinds import is_named_like_id
@@ -19,6 +19,7 @@ ViewKind = Literal["binary", "count"]
 
 MAX_VIEWS, MAX_ITEMS, MAX_COUNT = 8, 50_000, 1_000_000
 _CHUNK_CELLS = 1 << 22
+_MANY_COUNTS = 50
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class View:
 
 
 class Table(NamedTuple):
-    """One view as it was given. Arrays have no `patients`, and no names of their own for `items`."""
+    """One view as it was given. Arrays and lists of codes have no `patients`; arrays have no names for `items`."""
 
     cells: sparse.csr_array
     patients: pd.Index | None
@@ -47,8 +48,13 @@ class Cohort(NamedTuple):
     notes: list[str]
 
 
-def read_training(X: Any, columns: Mapping[str, Any] | None, kinds: Mapping[str, ViewKind], least: int) -> Cohort:
-    """Items that fewer than `least` patients have are left out, if that is more than 1."""
+def read_training(
+    X: Any, columns: Mapping[str, Any] | None, kinds: Mapping[str, ViewKind], least: int | None, groups: Any = None
+) -> Cohort:
+    """Items that fewer than `least` patients have are left out, if that is more than 1.
+
+    None keeps the items that a model file may hold, or every item if the data is too small to be saved at all.
+    """
     given, notes = _split(X, columns), list[str]()
     if not 2 <= len(given) <= MAX_VIEWS:
         raise InputError(f"HITF needs from 2 to {MAX_VIEWS} views, such as diagnoses and drugs, not {len(given)}.")
@@ -56,10 +62,15 @@ def read_training(X: Any, columns: Mapping[str, Any] | None, kinds: Mapping[str,
         raise InputError(f"kinds names {quoted(unknown)}, but the views are {quoted(given)}.")
     tables = {name: _read(name, data, notes) for name, data in given.items()}
     patients, matrices = _align(tables, notes, must_overlap=True)
+    owners = owners_of(read_groups(groups, patients))
+    n_recorded = {name: count_patients(cells, owners) for name, cells in matrices.items()}
+    if least is None:
+        least = SMALL_COUNT + 1 if all((counts > SMALL_COUNT).any() for counts in n_recorded.values()) else 1
     views, kept = [], []
     for name, cells in matrices.items():
-        items, n_recorded = tables[name].items, np.bincount(cells.indices[cells.data > 0], minlength=cells.shape[1])
-        if not (common := n_recorded >= least).any():
+        items = tables[name].items
+        _require_zeros(name, tables[name])
+        if not (common := n_recorded[name] >= least).any():
             raise InputError(f"{name}: no item is recorded for {least} or more patients. Add data, or drop the view.")
         if least > 1 and not common.all():
             notes.append(f"{name}: {(~common).sum():,} items that fewer than {least} patients have are left out.")
@@ -96,13 +107,32 @@ def read_new(X: Any, columns: Mapping[str, Any] | None, views: Sequence[View], u
 
 def read_groups(groups: Any, patients: pd.Index) -> np.ndarray:
     """A number for each row's patient. Without `groups`, rows that share a label are one patient."""
-    if isinstance(groups, pd.Series) and groups.index.is_unique and patients.isin(groups.index).all():
-        groups = groups.loc[patients]
+    if isinstance(groups, pd.Series) and groups.index.is_unique:
+        if patients.isin(groups.index).all():
+            groups = groups.loc[patients]
+        elif (labels := _as_text(groups.index)).is_unique and (wanted := _as_text(patients)).isin(labels).all():
+            groups = groups.iloc[labels.get_indexer(wanted)]
     ids = patients.to_series() if groups is None else as_frame(groups).iloc[:, 0]
     codes = pd.factorize(ids, use_na_sentinel=groups is not None)[0]
     if len(codes) != len(patients) or (codes < 0).any():
         raise InputError(f"groups must give a patient id for each of the {len(patients):,} rows.")
     return codes
+
+
+def _as_text(ids: pd.Index) -> pd.Index:
+    return pd.Index(to_labels(ids.to_flat_index().to_series()))
+
+
+def owners_of(patients: np.ndarray) -> sparse.csr_array:
+    """The (patient, row) matrix that adds up each patient's rows, from `read_groups`."""
+    return _moves(patients, patients.max() + 1).T.tocsr()
+
+
+def count_patients(cells: sparse.csr_array, owners: sparse.csr_array) -> np.ndarray:
+    """How many patients have each item, in any of their rows."""
+    if owners.shape[0] < owners.shape[1]:
+        cells = owners @ (cells > 0)
+    return np.bincount(cells.indices[cells.data > 0], minlength=cells.shape[1])
 
 
 def some_patients(count: int) -> str:
@@ -154,10 +184,9 @@ def _read_any(name: str, data: Any, notes: list[str]) -> Table:
         cells = sparse.csr_array(data.astype(np.float32), copy=False)
         cells.sum_duplicates()
         return Table(cells, None, pd.Index([f"x{j}" for j in range(data.shape[1])]), "array")
-    if isinstance(data, list | tuple | set) and all(isinstance(code, str) for code in data):
-        codes = pd.DataFrame({"patient": 0, "code": pd.array(list(data), "str")})
-        table = _from_long(name, codes, [])
-        return table if len(data) else Table(sparse.csr_array((1, 0)), pd.Index([0]), table.items, "long")
+    if _is_list_of_codes(data):
+        table = _from_long(name, pd.DataFrame({"patient": 0, "code": pd.array(list(data), "str")}), [])
+        return Table(table.cells if len(data) else sparse.csr_array((1, 0)), None, table.items, "long")
     frame = as_frame(data)
     if (long := _as_long(frame)) is not None:
         if ignored := [column for column in frame if column not in long]:
@@ -170,10 +199,28 @@ def _read_any(name: str, data: Any, notes: list[str]) -> Table:
             f"Column {ids[0]!r} looks like an id. In a wide table, make it the index. "
             "In a long table, name the columns patient, code and, if there is one, count."
         )
+    if _is_long_of_numbers(frame):
+        raise InputError(
+            f"Columns {quoted(frame.columns[:2])} look like ids and codes, not counts. In a long table, name the "
+            "columns patient, code and, if there is one, count. If they are counts, give them as a sparse matrix."
+        )
     is_pandas, is_array = isinstance(data, pd.DataFrame), isinstance(data, np.ndarray | list | tuple)
     numbered = is_pandas and data.columns.dtype.kind in "iu" and frame.columns[:1].tolist() != ["x0"]
     items = data.columns if numbered else frame.columns
     return Table(_compress(frame), frame.index if is_pandas else None, items, "array" if is_array else "wide")
+
+
+def _is_list_of_codes(data: Any) -> bool:
+    is_flat = isinstance(data, np.ndarray | pd.Index | pd.api.extensions.ExtensionArray) and data.ndim == 1
+    return (is_flat or isinstance(data, list | tuple | set)) and all(isinstance(code, str) for code in data)
+
+
+def _is_long_of_numbers(frame: pd.DataFrame) -> bool:
+    """Whether a narrow table has many values in its first column, as ids do, and no zero in its second, as codes."""
+    if frame.shape[1] not in (2, 3) or len(factorize(frame.iloc[:, 0].array, frame.columns[0])[1]) <= _MANY_COUNTS:
+        return False
+    codes = to_numbers(frame.iloc[:, 1])
+    return bool((codes != 0).all() and (codes > 1).any())
 
 
 def _as_long(frame: pd.DataFrame) -> pd.DataFrame | None:
@@ -198,6 +245,10 @@ def _from_long(name: str, frame: pd.DataFrame, notes: list[str]) -> Table:
         raise InputError(f"Column {frame.columns[0]!r} lacks the patient in some rows. Fill them in, or remove them.")
     if not (coded := columns >= 0).all():
         notes.append(f"{name}: a row with no code lists its patient, and adds no item.")
+    if np.isnan(counts).any():
+        # One blank count must not erase what the patient's other rows say about that code.
+        cell = rows.astype(np.int64) * (len(items) + 1) + columns
+        counts = np.where(np.isnan(counts) & np.isin(cell, cell[counts > 0]), 0, counts)
     cells = sparse.csr_array((counts[coded], (rows[coded], columns[coded])), (len(patients), len(items)), np.float32)
     if cells.nnz < coded.sum() and frame.shape[1] > 2:
         notes.append(f"{name}: the counts of rows that repeat a patient and a code are added up.")
@@ -239,6 +290,16 @@ def _require_counts(values: np.ndarray) -> None:
         )
 
 
+def _require_zeros(name: str, table: Table) -> None:
+    """A pivot leaves NaN for what was not recorded. Read as unknown, that gives every patient every item."""
+    cells = table.cells
+    if table.form != "long" and cells.nnz == cells.shape[0] * cells.shape[1] and np.isnan(cells.data).any():
+        raise InputError(
+            f"{name} has missing cells and no zero, as a pivot does. A missing cell is unknown: "
+            "where it means that nothing was recorded, fill it with 0. Otherwise give a long table."
+        )
+
+
 def _checked(cells: sparse.csr_array, view: View, notes: list[str]) -> sparse.csr_array:
     if (np.floor(cells.data) < cells.data).any():
         raise InputError(f"{view.name}: some counts are fractional. Count events, such as orders, not doses or rates.")
@@ -255,7 +316,7 @@ def _align(tables: dict[str, Table], notes: list[str], *, must_overlap: bool) ->
     labelled = {name: table.patients for name, table in tables.items() if table.patients is not None}
     first = next(iter(labelled.values()), pd.RangeIndex(max(sizes.values())))
     agree = all(index.equals(first) for index in labelled.values())
-    has_long = any(table.form == "long" for table in tables.values())
+    has_long = any(tables[name].form == "long" for name in labelled)
     numbered = not has_long and all(index.equals(pd.RangeIndex(len(index))) for index in labelled.values())
     if not (min if must_overlap else max)(sizes.values()):
         raise InputError(f"{min(sizes, key=sizes.__getitem__)} has no rows.")

@@ -81,6 +81,12 @@ class Links(NamedTuple):
             Overlap(n_patients, left[rows], right[columns], pairs[rows][:, columns]),
         )
 
+    def without_small_counts(self) -> Self:
+        """`posterior` becomes shares of each source's events, since some of its sums are one patient's own count."""
+        shares = self.posterior.copy()
+        shares.data /= np.repeat(shares.sum(axis=1), np.diff(shares.indptr))
+        return self._replace(posterior=shares, overlap=self.overlap.without_small_counts())
+
 
 def entries(matrix: sparse.csr_array, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
     """matrix[rows, columns], which SciPy returns as a sparse array when it is empty."""
