@@ -5,23 +5,37 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from phenorisk.errors import InputError, InputWarning
+    from phenorisk.models.fusion.estimator import FusedLogistic
+    from phenorisk.models.fusion.per_patient.estimator import reproduce_per_patient_fusion
     from phenorisk.models.gfa.estimator import GFA
     from phenorisk.models.hifm.estimator import HIFM
     from phenorisk.models.hitf.estimator import HITF
     from phenorisk.models.loading import load
     from phenorisk.numerics.runtime import Runtime
 
-__all__ = ["GFA", "HIFM", "HITF", "InputError", "InputWarning", "Runtime", "load"]
+__all__ = [
+    "GFA",
+    "HIFM",
+    "HITF",
+    "FusedLogistic",
+    "InputError",
+    "InputWarning",
+    "Runtime",
+    "load",
+    "reproduce_per_patient_fusion",
+]
 
 # Imported on first use, so that the command line starts at once.
 _HOMES = {
     "GFA": "models.gfa.estimator",
     "HIFM": "models.hifm.estimator",
     "HITF": "models.hitf.estimator",
+    "FusedLogistic": "models.fusion.estimator",
     "InputError": "errors",
     "InputWarning": "errors",
     "Runtime": "numerics.runtime",
     "load": "models.loading",
+    "reproduce_per_patient_fusion": "models.fusion.per_patient.estimator",
 }
 
 

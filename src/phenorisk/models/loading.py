@@ -3,14 +3,15 @@
 import os
 
 from phenorisk.errors import InputError
+from phenorisk.models.fusion.estimator import FusedLogistic
 from phenorisk.models.gfa.estimator import GFA
 from phenorisk.models.hifm.estimator import HIFM
 from phenorisk.models.hitf.estimator import HITF
 from phenorisk.storage import read_model
 
-Model = GFA | HIFM | HITF
+Model = FusedLogistic | GFA | HIFM | HITF
 
-_KINDS: dict[str, type[Model]] = {"gfa": GFA, "hifm": HIFM, "hitf": HITF}
+_KINDS: dict[str, type[Model]] = {"fusion": FusedLogistic, "gfa": GFA, "hifm": HIFM, "hitf": HITF}
 
 
 def load(path: str | os.PathLike[str]) -> Model:

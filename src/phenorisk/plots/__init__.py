@@ -3,6 +3,7 @@
 from phenorisk.plots.curves import plot_calibration, plot_precision_recall, plot_roc
 from phenorisk.plots.parameters import plot_coefficients, plot_factor_weights, plot_loadings
 from phenorisk.plots.phenotypes import plot_links, plot_phenotypes
+from phenorisk.plots.subgroups import plot_forest, plot_fusion_path
 from phenorisk.plots.views import plot_activity, plot_scores, plot_top_features, plot_variance_explained
 
 __all__ = [
@@ -10,6 +11,8 @@ __all__ = [
     "plot_calibration",
     "plot_coefficients",
     "plot_factor_weights",
+    "plot_forest",
+    "plot_fusion_path",
     "plot_links",
     "plot_loadings",
     "plot_phenotypes",

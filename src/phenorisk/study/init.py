@@ -11,7 +11,7 @@ import pandas as pd
 
 from phenorisk.errors import InputError
 from phenorisk.storage import atomic_path
-from phenorisk.study import factor_settings, phenotype_settings
+from phenorisk.study import factor_settings, phenotype_settings, subgroup_settings
 from phenorisk.study.columns import find_columns
 from phenorisk.study.findings import Findings
 from phenorisk.study.outputs import refuse_overwriting
@@ -72,7 +72,7 @@ test_share = {test_share}
 # HIFM's settings. Remove the # from a line to replace the default.
 {model}
 """
-_EXAMPLE_SECTIONS = [phenotype_settings.EXAMPLE, factor_settings.EXAMPLE]
+_EXAMPLE_SECTIONS = [phenotype_settings.EXAMPLE, factor_settings.EXAMPLE, subgroup_settings.EXAMPLE]
 _EXAMPLE_POPULATIONS = {"column": "site", "target": "age >= 75"}
 _EXAMPLE_SETTINGS = {
     "inference": "gibbs",

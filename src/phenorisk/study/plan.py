@@ -10,10 +10,12 @@ from phenorisk.study.factors import plan_factors
 from phenorisk.study.findings import Findings
 from phenorisk.study.phenotypes import plan_phenotypes
 from phenorisk.study.study_file import Study, read_study
+from phenorisk.study.subgroups import plan_subgroups
 
 _PLANNERS: dict[str, Callable[[Study, Path, Cohort | None, Findings], Plan | None]] = {
     "phenotypes": plan_phenotypes,
     "factors": plan_factors,
+    "subgroups": plan_subgroups,
 }
 """By the section's name. A planner gets the study, its path, the split cohort if there are outcomes, and `findings`
 for its errors, warnings and input files. It fits on the cohort's training patients only."""

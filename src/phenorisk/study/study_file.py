@@ -11,6 +11,7 @@ from phenorisk.errors import InputError
 from phenorisk.study.factor_settings import Factors
 from phenorisk.study.phenotype_settings import Phenotypes
 from phenorisk.study.settings import Settings
+from phenorisk.study.subgroup_settings import Subgroups
 from phenorisk.tables import Kind
 
 FORMAT_VERSION = 1
@@ -79,6 +80,7 @@ class Study(Settings):
     model: ModelSettings = ModelSettings()
     phenotypes: Phenotypes | None = None
     factors: Factors | None = None
+    subgroups: Subgroups | None = None
 
     @property
     def table(self) -> Data:

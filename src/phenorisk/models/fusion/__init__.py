@@ -1,0 +1,1 @@
+"""Subgroups in which a risk factor acts differently, by concave pairwise fusion."""

@@ -1,0 +1,146 @@
+"""What a search comes to: the reported estimates, and a model of all rows for prediction."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from scipy.special import expit
+
+from phenorisk.models.fusion import tree
+from phenorisk.models.fusion.candidates import Fusion
+from phenorisk.models.fusion.design import ordered_sample, quantiles
+from phenorisk.models.fusion.discovery import LEVEL, UNASSIGNED, Cohort, heterogeneity, unit_summaries
+from phenorisk.models.fusion.inference import Estimates, estimate, looks_smooth, standardised_risks
+from phenorisk.models.fusion.logistic import Fit, Rows, deviations, fit_logistic
+from phenorisk.models.fusion.mixture import choose_groups, memberships
+from phenorisk.models.fusion.search import Finding, Search, Trial
+from phenorisk.models.fusion.summaries import Summaries
+
+
+@dataclass(frozen=True)
+class Predictor:
+    shared: np.ndarray
+    intercepts: np.ndarray
+    centres: np.ndarray
+    unit_slopes: np.ndarray
+    group_slopes: np.ndarray
+    shares: np.ndarray
+    """Of the units, in each group."""
+
+    def risks(self, basis: np.ndarray, exposures: np.ndarray, units: np.ndarray) -> np.ndarray:
+        """An unknown unit, -1, has a typical baseline, and its risk is averaged over the groups."""
+        log_odds, known = self.shared @ basis, units != UNASSIGNED
+        risks, own = np.empty(len(units)), units[known]
+        slopes = (deviations(exposures[:, known], own, self.centres) * self.unit_slopes[own].T).sum(axis=0)
+        risks[known] = expit(log_odds[known] + self.intercepts[own] + slopes)
+        risks[~known] = self.shares @ expit(log_odds[~known] + self.group_slopes @ np.nan_to_num(exposures[:, ~known]))
+        return risks
+
+    def take(self, units: np.ndarray) -> Self:
+        parts = {name: getattr(self, name)[units] for name in ("intercepts", "centres", "unit_slopes")}
+        return replace(self, **parts)
+
+
+@dataclass(frozen=True)
+class Conclusion:
+    exposures: np.ndarray
+    settings: np.ndarray
+    """(exposure, 2): the low and high values at which absolute risks are given."""
+    predictor: Predictor
+    overall: Estimates
+    """With one slope, on all rows."""
+    proposed: Estimates | None
+    split: bool
+    """Whether the proposed groups are the answer."""
+    labels: np.ndarray
+    """Each unit's proposed group."""
+    estimates: np.ndarray
+    precisions: np.ndarray
+    """With `estimates`, the units' summaries on the rows that proposed the groups."""
+    leaves: np.ndarray | None
+    tests: np.ndarray
+    """(2, 4): heterogeneity and confirmation; each a statistic, its degrees of freedom, a p-value and that adjusted."""
+    ranking: np.ndarray
+    """(candidate, 6): the predictor, its test's three parts, the groups proposed, and their adjusted p-value."""
+    continuous: bool
+    converged: bool
+
+
+def conclude(cohort: Cohort, search: Search, fusion: Fusion, settings: np.ndarray) -> Conclusion:
+    finding = search.best
+    problem, proposal, trial = finding.problem, finding.proposal, finding.trial
+    rows, together = problem.rows, np.zeros(len(problem.rows.centres), int)
+    pooled = fit_logistic(rows, start=proposal.fit)
+    everyone = Trial(np.arange(len(rows.units)), rows, together, pooled, estimate(rows, pooled, together, 1))
+    split = trial is not None and (finding.confirmed or finding.test is None)
+    final, labels = pooled, together
+    if split and trial is not None:
+        rows, labels = problem.in_leaves(proposal.leaves), proposal.fitting_labels
+        final = fit_logistic(rows, labels, trial.fit)
+    test = heterogeneity(problem, pooled)
+    adjusted = min(1, test.p_value * max(1, len(search.ranking)))
+    summaries = unit_summaries(rows, final, labels) if rows.shrink and (split or adjusted < LEVEL) else None
+
+    def with_risks(trial: Trial) -> Estimates:
+        values = cohort.values.take(trial.positions, axis=1)
+        arguments = problem.exposures, settings, trial.rows, trial.fit, trial.labels
+        risks = standardised_risks(cohort.design, values, *arguments)
+        return replace(trial.estimates, standardised=risks[: len(trial.estimates.slopes)])
+
+    return Conclusion(
+        exposures=np.array(problem.exposures),
+        settings=settings,
+        predictor=_predictor(rows, final, proposal.labels if split else together, summaries),
+        overall=with_risks(everyone),
+        proposed=with_risks(trial) if trial else None,
+        split=split,
+        labels=proposal.labels,
+        estimates=proposal.summaries.estimates,
+        precisions=proposal.summaries.precisions,
+        leaves=proposal.leaves,
+        tests=np.array([(*test, adjusted), (*(finding.test or (np.nan,) * 3), finding.adjusted)], float),
+        ranking=_ranking(search),
+        continuous=_units_look_smooth(summaries, fusion) if summaries else _rules_look_smooth(cohort, finding),
+        converged=all(fit.converged for fit in (proposal.fit, pooled, final, (trial or everyone).fit)),
+    )
+
+
+def low_and_high(column: np.ndarray) -> np.ndarray:
+    """The quartiles; or where those coincide, wider quantiles, and at last the extremes."""
+    ordered = ordered_sample(column)
+    pairs = (quantiles(ordered, np.array([level, 1 - level])) for level in (0.25, 0.05))
+    return next((pair for pair in pairs if pair[0] < pair[1]), np.array([np.nanmin(column), np.nanmax(column)]))
+
+
+def _predictor(rows: Rows, fit: Fit, labels: np.ndarray, summaries: Summaries | None) -> Predictor:
+    """A named unit's slope is weighted by its chance of each group, which predicts better than its label."""
+    sizes = np.bincount(labels[labels != UNASSIGNED])
+    slopes, shares = fit.slopes[: len(sizes)], sizes / sizes.sum()
+    unit_slopes = memberships(summaries, slopes, shares)[0] @ slopes if summaries else slopes[labels]
+    return Predictor(fit.shared, fit.intercepts, rows.centres, unit_slopes, slopes, shares)
+
+
+def _units_look_smooth(summaries: Summaries, fusion: Fusion) -> bool:
+    return (
+        bool(summaries.informative.sum() > 1)
+        and choose_groups(summaries.take(summaries.informative), fusion).continuous
+    )
+
+
+def _rules_look_smooth(cohort: Cohort, finding: Finding) -> bool:
+    proposal, trial, design = finding.proposal, finding.trial, cohort.design
+    if proposal.leaves is None or trial is None:
+        return False
+    used = tree.used_predictors(proposal.leaves, proposal.labels)
+    if design.n_levels[used].all():
+        return False
+    lines = np.nan_to_num(design.exposures(cohort.values, used[design.n_levels[used] <= 2].tolist()))
+    flags = [
+        cohort.values[j] == level for j in used[design.n_levels[used] > 2] for level in range(1, design.n_levels[j])
+    ]
+    return looks_smooth(trial.rows, trial.fit, np.vstack([lines, *flags])[:, trial.positions])
+
+
+def _ranking(search: Search) -> np.ndarray:
+    searched = {one.problem.exposures[0]: (one.proposal.n_groups, one.adjusted) for one in search.findings}
+    return np.array([(j, *test, *searched.get(j, (np.nan, np.nan))) for j, test in search.ranking]).reshape(-1, 6)
