@@ -28,14 +28,17 @@ def read(folder: Path) -> dict[str, pd.DataFrame]:
 
 
 def markers(model: GFA) -> pd.DataFrame:
-    """Each marker's clear loadings, on factors that are on in the drugs, with the drug that loads most clearly."""
-    top = model.top_features(3)
-    drugs = top[top["view"] == "drugs"].drop_duplicates("factor")[["factor", "column", "estimate"]]
-    table = top[top["view"] == "genetics"].merge(drugs, on="factor", suffixes=("", " of drug"))
-    table["share of drug variance"] = table["factor"].map(model.variance_explained_.loc["drugs"])
-    table["recurrence"] = table["factor"].map(model.recurrence_)
-    table = table.sort_values("estimate", key=abs, ascending=False)
-    return table.drop(columns="view").rename(columns={"column": "marker", "column of drug": "drug"})
+    """Markers by the share of drug-response variance that goes with them, and the factor that carries most of it.
+
+    The share is the mean squared correlation with the drugs, on the marker's latent scale. No rotation changes it.
+    """
+    loadings = model.loadings().pivot(index=["view", "column"], columns="factor", values="estimate")
+    drugs, genetics = loadings.loc["drugs"], loadings.loc["genetics"]
+    genetics = genetics.div((1 + (genetics**2).sum(axis=1)) ** 0.5, axis="index")
+    correlations = genetics @ drugs.T
+    table = pd.DataFrame({"share": (correlations**2).mean(axis=1), "closest drug": correlations.abs().idxmax(axis=1)})
+    table["factor"] = (genetics**2 * model.variance_explained_.loc["drugs"]).idxmax(axis=1)
+    return table.sort_values("share", ascending=False).rename_axis("marker")
 
 
 if __name__ == "__main__":
@@ -43,17 +46,15 @@ if __name__ == "__main__":
         sys.exit(__doc__)
     views, output = read(Path(os.environ["PHENORISK_DATA"], "cll")), Path(sys.argv[1])
     model = GFA(n_restarts=5, random_state=0).fit(views)
-    found = markers(model)
-    print(*model.summary().splitlines()[:4], "", "Markers associated with drug response:", sep="\n")
-    print(found.round(2).to_string(index=False))
+    found = markers(model).head(6)
+    found["recurrence"] = found["factor"].map(model.recurrence_)
+    print(model.summary(), "", "Markers most associated with drug response:", found.round(3).to_string(), sep="\n")
 
     output.mkdir(parents=True, exist_ok=True)
     model.plot_variance_explained().savefig(output / "variance_explained.png")
     model.plot_loadings().savefig(output / "loadings.png")
-    names = ["IGHV mutated", "trisomy12"]
-    best = found.drop_duplicates("marker").set_index("marker")["factor"]
-    factors = tuple(model.factor_names_.get_loc(best[name]) + 1 for name in names)
-    for name in names:
+    first, second = (model.factor_names_.get_loc(name) + 1 for name in markers(model)["factor"].unique()[:2])
+    for name in found.index[:2]:
         # Scores from the drugs alone, so that the colours are not part of what is drawn.
-        figure = model.plot_scores({"drugs": views["drugs"]}, factors=factors, colour=views["genetics"][name])
+        figure = model.plot_scores({"drugs": views["drugs"]}, factors=(first, second), colour=views["genetics"][name])
         figure.savefig(output / f"{name}.png")

@@ -100,7 +100,7 @@ def test_a_study_of_noise_says_that_it_found_nothing(folder, rng):
         table.apply(lambda column: rng.permutation(column)).to_csv(folder / f"{name}.csv")
     with_outcome(folder, FILES)
     run_study(folder / "study.toml", folder / "out")
-    assert "No factor stands above the noise" in (folder / "out/report.html").read_text()
+    assert "No factor stands clearly above the noise" in (folder / "out/report.html").read_text()
 
 
 def test_associations_that_rest_on_a_small_count_are_hidden(rng):

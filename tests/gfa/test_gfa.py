@@ -16,6 +16,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
 
+from examples import cll
 from phenorisk import GFA, InputError, InputWarning, Runtime, load
 from phenorisk.models.gfa import ascent, fitting
 from phenorisk.simulate import simulate_views
@@ -349,3 +350,8 @@ def test_a_bound_that_turns_nan_stops_the_fit(clinic, monkeypatch):
     with pytest.raises(FloatingPointError, match="diverged"):
         GFA().fit(clinic)
     assert len(calls) == 7
+
+
+def test_the_cll_example_finds_ighv_and_trisomy_12(data_dir):
+    found = cll.markers(GFA().fit(cll.read(data_dir / "cll")))
+    assert found.index[0] == "IGHV mutated" and "trisomy12" in found.index[:3]

@@ -87,7 +87,7 @@ def plot_scores(scores: pd.DataFrame, colour: pd.Series | None = None) -> Figure
             codes, names = pd.factorize(colour, sort=True)
             styles = {-1: {"color": "#c4c8cf"}} | {code: series_style(code) for code in range(len(names))}
             points = {
-                "unknown" if code < 0 else str(names[code]): axes.scatter(
+                "unknown" if code < 0 else str(names[code]).removesuffix(".0"): axes.scatter(
                     x[codes == code], y[codes == code], s=14, linewidths=0, **styles[code]
                 )
                 for code in np.unique(codes)

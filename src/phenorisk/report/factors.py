@@ -9,6 +9,7 @@ from scipy.stats import pearsonr
 
 from phenorisk.errors import SMALL_COUNT
 from phenorisk.models.gfa.estimator import GFA
+from phenorisk.models.gfa.results import CLEARLY_ON
 from phenorisk.plots import plot_activity, plot_top_features, plot_variance_explained
 from phenorisk.report.content import Section
 from phenorisk.report.privacy import HIDDEN, rounded
@@ -20,7 +21,7 @@ _MOST_RESTARTS = 0.75
 def factor_section(model: GFA, held_out: tuple[pd.DataFrame, pd.DataFrame] | None, kinds: Mapping[str, str]) -> Section:
     """`held_out` has the scores and the outcomes of held-out patients, and `kinds` each outcome's kind."""
     factors, features = model.factors(), model.top_features(_N_FEATURES)
-    on = factors[factors["activity"] > 0.5]
+    on = factors[factors["activity"] > CLEARLY_ON]
     tables = {
         "view_factors": factors,
         "view_loadings": model.loadings().merge(on[["factor", "view"]]),
@@ -53,7 +54,7 @@ def factor_section(model: GFA, held_out: tuple[pd.DataFrame, pd.DataFrame] | Non
 
 
 def _headline(model: GFA) -> str:
-    shared, views = ((model.activity_ > 0.5).sum() > 1).sum(), ", ".join(model.schemas_)
+    shared, views = ((model.activity_ > CLEARLY_ON).sum() > 1).sum(), ", ".join(model.schemas_)
     text = f"Factors found in the views {views}: {model.n_components_}. Those shared between views: {shared}."
     if model.recurrence_.notna().any():
         text += f" Those that recur from other starts: {(model.recurrence_ >= _MOST_RESTARTS).sum()}."

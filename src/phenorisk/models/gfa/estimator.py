@@ -214,7 +214,7 @@ class GFA(TransformerMixin, BaseEstimator):
 
     def summary(self) -> str:
         """The fit in a few lines."""
-        on, explained = self.activity_ > 0.5, self.variance_explained_
+        on, explained = self.activity_ > results.CLEARLY_ON, self.variance_explained_
         shared = on.sum() > 1
         lines = [f"GFA: factors found: {self.n_components_}. Shared between views: {shared.sum()}."]
         for name, schema in self.schemas_.items():

@@ -8,6 +8,8 @@ from phenorisk.models.gfa.posterior import Posterior
 from phenorisk.models.hifm.results import long_table, normal_summary, summarise
 from phenorisk.models.latent.diagnostics import r_hat_and_ess
 
+CLEARLY_ON = 0.9
+"""The activity from which words call a factor on. In a view of few columns, the prior alone gives about a half."""
 _MAX_DIAGNOSED = 2000
 
 
