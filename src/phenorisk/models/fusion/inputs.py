@@ -13,8 +13,8 @@ from phenorisk.models.fusion import tree
 from phenorisk.models.fusion.conclusion import low_and_high
 from phenorisk.models.fusion.design import Design, learn_design, ordered_sample, quantiles
 from phenorisk.models.fusion.discovery import UNASSIGNED, Cohort
-from phenorisk.models.hifm.columns import learn_columns
 from phenorisk.models.hifm.inputs import _patient_codes, _require_same_rows
+from phenorisk.models.inputs import learn_columns
 from phenorisk.tables import Column, Encoded, Kind, Schema, as_frame, match_columns, to_numbers
 from phenorisk.tables.cells import factorize, level_key
 from phenorisk.tables.frames import loose, quoted

@@ -13,8 +13,8 @@ from phenorisk.models.gfa import results
 from phenorisk.models.gfa.direct import DirectEffects, read_view
 from phenorisk.models.gfa.inputs import Layout
 from phenorisk.models.gfa.posterior import Posterior
-from phenorisk.models.hifm.fitted import _arrays, _fields
 from phenorisk.models.latent.cells import Cells
+from phenorisk.models.parts import named_arrays, stored_fields
 from phenorisk.tables import Schema
 
 
@@ -80,22 +80,24 @@ class Fitted:
             "direct_effects": list(self.effects),
             "notes": list(self.notes),
         }
-        arrays = _arrays("factors", self.posterior)
+        arrays = named_arrays("factors", self.posterior)
         arrays |= {f"draws.{name}": draws for name, draws in self.posterior.draws.items()}
         for view, effects in self.effects.items():
-            arrays |= _arrays(f"effects{view}", effects)
+            arrays |= named_arrays(f"effects{view}", effects)
         return metadata, arrays
 
     @classmethod
     def from_parts(cls, metadata: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Self:
         schemas = {name: Schema.from_dict(stored) for name, stored in metadata["schemas"].items()}
         layout = Layout(schemas, metadata["levels"])
-        posterior = Posterior(**_fields("factors", arrays), draws=_fields("draws", arrays))
+        posterior = Posterior(**stored_fields("factors", arrays), draws=stored_fields("draws", arrays))
         # Kernels do not check bounds, so a file whose parts disagree must stop here.
         shape = (len(posterior.activity) + 1, len(layout.views))
         loadings = [posterior.mean, posterior.variance, *posterior.draws.get("loadings", np.zeros((0, 1)))[:1, 0]]
         noise = [posterior.noise_variance, *posterior.draws.get("noise_variance", np.zeros((0, 1)))[:1, 0]]
         if any(part.shape != shape for part in loadings) or any(part.shape != shape[1:] for part in noise):
             raise ValueError("its loadings do not match its columns")
-        effects = {view: DirectEffects(**_fields(f"effects{view}", arrays)) for view in metadata["direct_effects"]}
+        effects = {
+            view: DirectEffects(**stored_fields(f"effects{view}", arrays)) for view in metadata["direct_effects"]
+        }
         return cls(layout, posterior, effects, tuple(metadata["notes"]))

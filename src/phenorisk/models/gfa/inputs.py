@@ -11,9 +11,9 @@ import pandas as pd
 from scipy.sparse.csgraph import connected_components
 
 from phenorisk.errors import SMALL_COUNT, InputError, InputWarning
-from phenorisk.models.hifm.columns import learn_columns
-from phenorisk.models.hifm.sequences import Sequences
+from phenorisk.models.inputs import learn_columns
 from phenorisk.models.latent.cells import MISSING, Cells
+from phenorisk.models.latent.sequences import Sequences
 from phenorisk.tables import Kind, Schema, as_frame, match_columns, to_labels
 from phenorisk.tables.frames import loose, quoted
 

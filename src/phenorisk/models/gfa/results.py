@@ -5,8 +5,8 @@ import pandas as pd
 
 from phenorisk.models.gfa.inputs import Layout
 from phenorisk.models.gfa.posterior import Posterior
-from phenorisk.models.hifm.results import long_table, normal_summary, summarise
 from phenorisk.models.latent.diagnostics import r_hat_and_ess
+from phenorisk.models.results import long_table, normal_summary, summarise
 
 CLEARLY_ON = 0.9
 """The activity from which words call a factor on. In a view of few columns, the prior alone gives about a half."""

@@ -7,8 +7,8 @@ from scipy import sparse
 
 from phenorisk.models.hifm.factor_stage import FactorStage
 from phenorisk.models.hifm.layer.terms import Rows, Terms
-from phenorisk.models.hifm.sequences import Sequences
 from phenorisk.models.latent.cells import MISSING, Cells
+from phenorisk.models.latent.sequences import Sequences
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Everything that a fit learns, and its form in a model file."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
@@ -15,8 +15,10 @@ from phenorisk.models.hifm.inputs import Layout
 from phenorisk.models.hifm.layer.effects import Effects
 from phenorisk.models.hifm.layer.layer import OutcomeLayer, PopulationLayer
 from phenorisk.models.hifm.layer.terms import Terms
-from phenorisk.models.hifm.sequences import Sequences
 from phenorisk.models.latent.cells import Cells
+from phenorisk.models.latent.sequences import Sequences
+from phenorisk.models.parts import named_arrays, stored_fields
+from phenorisk.models.results import normal_summary, summarise
 from phenorisk.tables import Schema
 
 
@@ -54,10 +56,10 @@ class Fitted:
         layout = self.layout
         if self.layers:
             linear = *self.layers[population].predict(cells, level is not None), level or 0
-            summary = np.where(layout.binary, results.risk_summary(*linear), results.normal_summary(*linear))
+            summary = np.where(layout.binary, results.risk_summary(*linear), normal_summary(*linear))
         else:
             draws = self.stage.predictive_draws(layout.cells(cells), population, layout.outcome_columns)
-            summary = results.summarise(draws, level or 0)
+            summary = summarise(draws, level or 0)
         centre, scale = layout.outcome_units
         return np.moveaxis(summary * scale + centre, 0, 2)
 
@@ -74,12 +76,14 @@ class Fitted:
             "notes": list(self.notes),
             "classes": self.classes,
         }
-        arrays = _arrays("factors", self.stage) | {f"draws.{name}": draws for name, draws in self.stage.draws.items()}
+        arrays = named_arrays("factors", self.stage) | {
+            f"draws.{name}": draws for name, draws in self.stage.draws.items()
+        }
         if self.layer is not None:
             arrays |= (
-                _arrays("layer", self.layer)
-                | _arrays("terms", self.layer.terms)
-                | _arrays("effects", self.layer.effects)
+                named_arrays("layer", self.layer)
+                | named_arrays("terms", self.layer.terms)
+                | named_arrays("effects", self.layer.effects)
             )
         return metadata, arrays
 
@@ -88,27 +92,15 @@ class Fitted:
         schemas = Schema.from_dict(metadata["predictors"]), Schema.from_dict(metadata["outcomes"])
         sequences = Sequences(len(schemas[0].flag_names), metadata["sequences"])
         layout = Layout(*schemas, tuple(metadata["populations"]), metadata["joint"], sequences, metadata["width"])
-        stage = FactorStage(**_fields("factors", arrays), draws=_fields("draws", arrays))
+        stage = FactorStage(**stored_fields("factors", arrays), draws=stored_fields("draws", arrays))
         # Kernels do not check bounds, so a file whose parts disagree must stop here.
         if not stage.loadings.shape[:2] == stage.noise_variance.shape == (len(layout.populations), len(layout.names)):
             raise ValueError("its loadings do not match its columns")
         layer = None
         if not layout.joint:
             layer = OutcomeLayer(
-                Terms(**_fields("terms", arrays)), Effects(**_fields("effects", arrays)), **_fields("layer", arrays)
+                Terms(**stored_fields("terms", arrays)),
+                Effects(**stored_fields("effects", arrays)),
+                **stored_fields("layer", arrays),
             )
         return cls(layout, stage, layer, tuple(metadata["notes"]), metadata["classes"])
-
-
-def _arrays(prefix: str, part: Any) -> dict[str, np.ndarray]:
-    values = {field.name: getattr(part, field.name) for field in fields(part)}
-    return {
-        f"{prefix}.{name}": np.asarray(value)
-        for name, value in values.items()
-        if isinstance(value, np.ndarray | np.generic | float | int)
-    }
-
-
-def _fields(prefix: str, arrays: Mapping[str, np.ndarray]) -> dict[str, Any]:
-    own = {name.removeprefix(f"{prefix}."): values for name, values in arrays.items() if name.startswith(f"{prefix}.")}
-    return {name: values if values.ndim else values.item() for name, values in own.items()}

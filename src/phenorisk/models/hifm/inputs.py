@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 
 from phenorisk.errors import SMALL_COUNT, InputError, InputWarning
-from phenorisk.models.hifm.columns import learn_columns
-from phenorisk.models.hifm.sequences import Sequences
+from phenorisk.models.inputs import learn_columns
 from phenorisk.models.latent.cells import MISSING, Cells
+from phenorisk.models.latent.sequences import Sequences
 from phenorisk.tables import Encoded, Schema, as_frame, match_columns, to_labels
 from phenorisk.tables.cells import level_key, to_levels
 

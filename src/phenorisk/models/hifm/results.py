@@ -1,10 +1,10 @@
 """A fit as labelled tables."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit, ndtri
+from scipy.special import expit
 
 from phenorisk.models.hifm import implied
 from phenorisk.models.hifm.factor_stage import FactorStage
@@ -12,26 +12,9 @@ from phenorisk.models.hifm.inputs import Layout
 from phenorisk.models.hifm.layer.layer import PopulationLayer
 from phenorisk.models.latent.cells import Cells
 from phenorisk.models.latent.diagnostics import r_hat_and_ess
+from phenorisk.models.results import long_table, normal_summary, summarise
 
 _MAX_DIAGNOSED = 2000
-
-
-def long_table(labels: Mapping[str, Sequence[str]], values: Mapping[str, np.ndarray]) -> pd.DataFrame:
-    """One row for each combination of the labels, which name the values' axes in order."""
-    index = pd.MultiIndex.from_product(list(labels.values()), names=list(labels))
-    columns = {name: np.broadcast_to(array, index.levshape).ravel() for name, array in values.items()}
-    return pd.DataFrame(columns, index).reset_index()
-
-
-def summarise(draws: np.ndarray, level: float) -> np.ndarray:
-    """The mean, low and high end of draws, stacked in place of the first axis."""
-    return np.stack([draws.mean(axis=0), *np.quantile(draws, [(1 - level) / 2, (1 + level) / 2], axis=0)])
-
-
-def normal_summary(mean: np.ndarray, sd: np.ndarray, level: float) -> np.ndarray:
-    """Like `summarise`, for a normal posterior."""
-    reach = ndtri((1 + level) / 2) * sd
-    return np.stack([mean, mean - reach, mean + reach])
 
 
 def risk_summary(log_odds: np.ndarray, sd: np.ndarray, level: float) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""The columns as a risk model stores them: proof against a mistyped value, and describing no few patients."""
+"""The columns as a model stores them: proof against a mistyped value, and describing no few patients."""
 
 from dataclasses import replace
 from typing import Any
