@@ -8,6 +8,8 @@ import pandas as pd
 import polars as pl
 import pytest
 import statsmodels.api as sm
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy.special import expit, logit
 from sklearn.base import clone
 from sklearn.metrics import adjusted_rand_score
@@ -163,6 +165,48 @@ def test_too_few_patients_to_cut_is_said():
 def test_an_array_of_another_width_is_refused(by_rules):
     with pytest.raises(InputError, match="unnamed columns"):
         by_rules.assign(np.zeros((3, 10)))
+
+
+def test_one_mistyped_value_does_not_set_the_slope():
+    data = simulate_subgroups("none", seed=5)
+    wild = replace(data, X=data.X.assign(x=data.X["x"].mask(data.X.index == data.y.argmin(), 9999)))
+    model = Case(wild).fit()
+    assert "x: values over 10 standard deviations" in model.summary()
+    assert model.overall_["odds_ratio"].item() == pytest.approx(
+        Case(data).fit().overall_["odds_ratio"].item(), rel=0.03
+    )
+
+
+@given(
+    seed=st.integers(0, 10**6),
+    n=st.integers(30, 700),
+    in_units=st.booleans(),
+    exposure=st.sampled_from([None, "x", "flag", ["x", "lumpy"]]),
+)
+@pytest.mark.filterwarnings("error::RuntimeWarning", "ignore::phenorisk.InputWarning")
+def test_a_small_messy_table_gives_risks_or_a_clear_error(seed, n, in_units, exposure):
+    rng = np.random.default_rng(seed)
+    X = pd.DataFrame({"x": rng.lognormal(size=n), "flag": rng.random(n) < 0.1, "lumpy": rng.poisson(0.3, n) ** 2})
+    X = X.assign(kind=rng.choice(list("abc"), n)).mask(rng.random((n, 4)) < 0.1)
+    X["site"] = rng.zipf(1.7, n) % 9
+    y = rng.random(n) < expit(3 * (X["site"] % 2 - 0.5) * (X["x"].fillna(1) - 1)).to_numpy()
+    model = FusedLogistic(exposure=exposure, unit="site" if in_units else None)
+    try:
+        model.fit(X, y, groups=rng.integers(0, n, n), sample_weight=rng.lognormal(size=n))
+    except InputError:
+        return
+    for one in (model, model.shareable()):
+        assert np.isfinite(one.predict_proba(X)).all() and len(one.assign(X)) == n and one.summary()
+        assert np.isfinite(one.fusion_path()["log_odds_ratio"]).all()
+
+
+@pytest.mark.parametrize("mode", ["units", "rules"])
+def test_absolute_risks_are_mean_predictions_with_the_exposure_set(mode):
+    case = NULLS[mode, "missing values"](np.random.default_rng(0))
+    model, X = case.fit(exposure=["x", "z1" if case.in_units else "w0"]), case.data.X
+    for row in model.effects_.itertuples():
+        expected = model.predict_proba(X.assign(**{row.exposure: row.exposure_high}))[:, 1].mean()
+        assert row.risk_at_high == pytest.approx(expected)
 
 
 def test_exploring_all_rows_gives_no_intervals():

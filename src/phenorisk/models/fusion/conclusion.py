@@ -8,7 +8,6 @@ from scipy.special import expit
 
 from phenorisk.models.fusion import tree
 from phenorisk.models.fusion.candidates import Fusion
-from phenorisk.models.fusion.design import ordered_sample, quantiles
 from phenorisk.models.fusion.discovery import LEVEL, UNASSIGNED, Cohort, heterogeneity, unit_summaries
 from phenorisk.models.fusion.inference import Estimates, estimate, looks_smooth, standardised_risks
 from phenorisk.models.fusion.logistic import Fit, Rows, deviations, fit_logistic
@@ -103,13 +102,6 @@ def conclude(cohort: Cohort, search: Search, fusion: Fusion, settings: np.ndarra
         continuous=_units_look_smooth(summaries, fusion) if summaries else _rules_look_smooth(cohort, finding),
         converged=all(fit.converged for fit in (proposal.fit, pooled, final, (trial or everyone).fit)),
     )
-
-
-def low_and_high(column: np.ndarray) -> np.ndarray:
-    """The quartiles; or where those coincide, wider quantiles, and at last the extremes."""
-    ordered = ordered_sample(column)
-    pairs = (quantiles(ordered, np.array([level, 1 - level])) for level in (0.25, 0.05))
-    return next((pair for pair in pairs if pair[0] < pair[1]), np.array([np.nanmin(column), np.nanmax(column)]))
 
 
 def _predictor(rows: Rows, fit: Fit, labels: np.ndarray, summaries: Summaries | None) -> Predictor:

@@ -10,7 +10,6 @@ import pandas as pd
 
 from phenorisk.errors import SMALL_COUNT, InputError, InputWarning
 from phenorisk.models.fusion import tree
-from phenorisk.models.fusion.conclusion import low_and_high
 from phenorisk.models.fusion.design import Design, learn_design, ordered_sample, quantiles
 from phenorisk.models.fusion.discovery import UNASSIGNED, Cohort
 from phenorisk.models.hifm.inputs import _patient_codes, _require_same_rows
@@ -27,6 +26,8 @@ MAX_UNITS = 100_000
 MAX_JOINED_UNITS = 2_000
 """With several exposures, whose graph and dendrogram grow faster than the units."""
 _THIN_UNIT = 50
+_REACH = 10
+"""Standard deviations at which a number is capped, so that one mistyped value cannot set a slope."""
 
 Names = str | Sequence[str] | None
 
@@ -65,7 +66,11 @@ class Training:
         pairs = []
         for j in exposures:
             column = self.layout.schema.columns[j]
-            pair = low_and_high(self.cohort.values[j]) * column.scale + column.mean
+            pair = (
+                np.array([0.0, 1])
+                if column.levels
+                else _low_and_high(self.cohort.values[j]) * column.scale + column.mean
+            )
             pairs.append((_rounded(pair) - column.mean) / column.scale)
         return np.array(pairs)
 
@@ -117,6 +122,11 @@ def read_training(
         raise InputError("Nothing could define a subgroup. Add covariates besides the exposure, or name a unit.")
     if np.isnan(values).any():
         notes.append("Missing predictors are read as typical and marked as missing. No row is dropped for them.")
+    notes += [
+        f"{schema.columns[j].name}: values over {_REACH} standard deviations from the mean are capped there."
+        for j in schema.number_sources
+        if np.nanmax(np.abs(values[j])) == _REACH
+    ]
     bins = layout.bins(values) if unit is None else None
     cohort = Cohort(design, values, outcomes, weights / weights.mean(), patients, units, bins, allowed)
     return Training(layout, cohort, candidates, used, [*schema.notes, *notes])
@@ -234,11 +244,20 @@ def _learn_values(schema: Schema, frame: pd.DataFrame, curves: bool) -> tuple[np
 
 def _values(schema: Schema, encoded: Encoded) -> np.ndarray:
     values = np.empty((len(schema.columns), len(encoded.flags)))
-    values[schema.number_sources] = encoded.numbers.T
+    values[schema.number_sources] = encoded.numbers.T.clip(-_REACH, _REACH)
     for j in np.unique(schema.flag_sources):
         flags = encoded.flags[:, schema.flag_sources == j]
         values[j] = np.where(flags[:, 0] < 0, np.nan, flags[:, 0] if flags.shape[1] == 1 else flags.argmax(axis=1))
     return values
+
+
+def _low_and_high(column: np.ndarray) -> np.ndarray:
+    """The quartiles; where those coincide, wider quantiles; and at last a standard deviation from the common value."""
+    ordered = ordered_sample(column)
+    for level in (0.25, 0.05):
+        if np.ptp(pair := quantiles(ordered, np.array([level, 1 - level]))):
+            return pair
+    return np.sort(pair[0] + np.array([0, np.copysign(1, np.nanmean(column) - pair[0])]))
 
 
 def _rounded(points: np.ndarray) -> np.ndarray:
