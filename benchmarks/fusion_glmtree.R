@@ -9,7 +9,8 @@ for (run in seq_len(as.integer(arguments[2]))) {
   train <- read.csv(path("train"))
   if (run == 1) invisible(grow(train[1:1000, ]))
   time <- system.time(tree <- grow(train))
-  log_odds <- predict(tree, newdata = read.csv(path("test")), type = "link")
+  # A flag is constant in the leaves that it defines, and predict warns of that.
+  log_odds <- suppressWarnings(predict(tree, newdata = read.csv(path("test")), type = "link"))
   seconds <- time[["user.self"]] + time[["sys.self"]]
   write.csv(data.frame(log_odds, seconds), path("result"), row.names = FALSE)
 }

@@ -11,6 +11,7 @@ from phenorisk.plots.style import FONT_SIZE, GREY, add_legend, label, panels, se
 
 _MOST_LINES = 300
 _WIDEST = 100
+_LONGEST_RULE = 80
 
 
 def _style(name: str) -> dict:
@@ -29,7 +30,9 @@ def plot_forest(proposals: pd.DataFrame, overall: pd.DataFrame) -> Figure:
             axes.hlines(position, row.low, min(row.high, 1e300), color=style["color"], linewidth=1.4)
             axes.plot(row.odds_ratio, position, markerfacecolor=None if row.confirmed else "white", **style)
             title = row.subgroup.replace("_", " ").capitalize() + ("" if row.confirmed else " (not confirmed)")
-            names.append(title if row.subgroup == "overall" else f"{title}\n{label(row.rule, 42, 2)}")
+            # A rule with its middle cut out would read as another rule.
+            rule = label(row.rule, 42, 3) if len(row.rule) <= _LONGEST_RULE else "(its rule is in the table)"
+            names.append(title if row.subgroup == "overall" else f"{title}\n{rule}")
         ends = part[["low", "odds_ratio", "high"]].to_numpy(float).clip(1 / _WIDEST, _WIDEST)
         low, high = min(1, np.nanmin(ends)), max(1, np.nanmax(ends))
         ticks = [0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100] if high > 12 * low else MaxNLocator(5).tick_values(low, high)
