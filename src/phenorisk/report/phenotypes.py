@@ -55,7 +55,9 @@ def phenotype_section(model: HITF, pairs: Sequence[Sequence[str]], by_outcome: p
 
 
 def _headline(phenotypes: pd.DataFrame, model: HITF) -> str:
-    text = f"Phenotypes found in the {' and '.join(model.kinds_)} of {model.n_rows_:,} patients: {len(phenotypes)}."
+    # The exact total, beside the cohort's, would tell how few patients have no list.
+    about = max(50, 50 * round(model.n_rows_ / 50))
+    text = f"Phenotypes found in the {' and '.join(model.kinds_)} of about {about:,} patients: {len(phenotypes)}."
     if phenotypes["stability"].notna().all():
         text += f" Those that recur from other random starts: {(phenotypes['stability'] >= _STABLE).sum()}."
     return text if model.converged_ else f"{text} {model.verdict_}"
