@@ -94,6 +94,15 @@ def test_column_groups_note_that_patients_repeat(folder):
     )
 
 
+def test_a_mistyped_value_of_a_held_out_patient_gets_a_note(folder):
+    with_outcome(folder, FILES)
+    cohort = plan_study(read_study(folder / "study.toml"), folder / "study.toml")[1]
+    labs = pd.read_csv(folder / "labs.csv", dtype=str).set_index("patient")
+    labs.loc[cohort.table["patient"].iloc[cohort.test[0]], "lab1"] = "9999"
+    labs.to_csv(folder / "labs.csv")
+    assert any("labs: lab1: values far beyond" in note for note in check_study(folder / "study.toml").warnings)
+
+
 def test_a_study_of_noise_says_that_it_found_nothing(folder, rng):
     for name in ("labs", "genes"):
         table = pd.read_csv(folder / f"{name}.csv", dtype=str).set_index("patient")

@@ -282,7 +282,6 @@ def test_awkward_tables_stay_finite(clinic, rng):
     cases = [
         {"labs": labs, "copy": labs * 2},
         {"codes": codes, "copy": codes, "opposite": 1 - codes},
-        {"labs": labs.assign(lab0=labs["lab0"].mask(np.arange(400) == 3, 1e12))},
         {"one": labs[["lab0"]]},
         {"one": labs[["lab0"]], "flag": codes[["code0"]]},
         {"few": rng.standard_normal((12, 300)), "rows": rng.standard_normal((12, 1))},

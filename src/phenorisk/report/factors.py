@@ -9,7 +9,7 @@ from scipy.stats import pearsonr
 
 from phenorisk.errors import SMALL_COUNT
 from phenorisk.models.gfa.estimator import GFA
-from phenorisk.models.gfa.results import CLEARLY_ON
+from phenorisk.models.gfa.results import AT_CAP, CLEARLY_ON, LONE_FACTORS
 from phenorisk.plots import plot_activity, plot_top_features, plot_variance_explained
 from phenorisk.report.content import Section
 from phenorisk.report.privacy import HIDDEN, rounded
@@ -46,7 +46,7 @@ def factor_section(model: GFA, held_out: tuple[pd.DataFrame, pd.DataFrame] | Non
             (name, len(schema.columns), model.variance_explained_.loc[name].sum(), bool(schema.flag_names))
             for name, schema in model.schemas_.items()
         ],
-        "verdict": model.verdict_,
+        "verdict": f"{model.verdict_} {LONE_FACTORS}" if LONE_FACTORS in model.notes_ else model.verdict_,
         "outcomes": {} if held_out is None else _outcome_rows(tables["view_factor_outcomes"], listed),
     }
     tables = {name: rounded(table) for name, table in tables.items()}
@@ -58,8 +58,8 @@ def _headline(model: GFA) -> str:
     text = f"Factors found in the views {views}: {model.n_components_}. Those shared between views: {shared}."
     if model.recurrence_.notna().any():
         text += f" Those that recur from other starts: {(model.recurrence_ >= _MOST_RESTARTS).sum()}."
-    if model.n_components_ == model.n_components:
-        text += " That is all that n_components allows, so there may be more."
+    if AT_CAP in model.notes_:
+        text += f" {AT_CAP}"
     return text if model.converged_ else f"{text} {model.verdict_}"
 
 

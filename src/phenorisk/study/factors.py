@@ -7,6 +7,7 @@ import pandas as pd
 
 from phenorisk.errors import InputError, InputWarning
 from phenorisk.models.gfa.estimator import GFA
+from phenorisk.models.gfa.inputs import Layout, read_new
 from phenorisk.models.hitf.inputs import some_patients
 from phenorisk.numerics.runtime import Runtime
 from phenorisk.report.factors import factor_section
@@ -17,7 +18,7 @@ from phenorisk.study.factor_settings import View
 from phenorisk.study.findings import Findings
 from phenorisk.study.settings import locate_data
 from phenorisk.study.study_file import Study
-from phenorisk.tables import Schema, read_table, to_labels
+from phenorisk.tables import read_table, to_labels
 from phenorisk.tables.frames import loose
 
 Views = dict[str, pd.DataFrame]
@@ -44,8 +45,9 @@ def plan_factors(study: Study, path: Path, cohort: Cohort | None, findings: Find
     checked = model.check_data(train, groups=groups)
     if len(checked.cells.flags) < MIN_TRAINING_PATIENTS:
         raise InputError(f"Too little data for factors: they need at least {MIN_TRAINING_PATIENTS} patients.")
-    held_out = {} if cohort is None else _held_out(views, keys, cohort, checked.layout.schemas)
+    held_out, later_notes = ({}, []) if cohort is None else _held_out(views, keys, cohort, checked.layout)
     findings.warnings += checked.notes[:_MOST_NOTES]
+    findings.warnings += [note for note in later_notes if note not in checked.notes][:_MOST_NOTES]
     if (more := len(checked.notes) - _MOST_NOTES) > 0:
         findings.warnings.append(f"There are {more:,} more notes on the views, in the factor model's notes_.")
     described["GFA settings"] = ", ".join(f"{name} = {value}" for name, value in settings.chosen().items())
@@ -119,12 +121,14 @@ def _row_keys(study: Study, cohort: Cohort, by_id: bool, views: Views, findings:
     return ids
 
 
-def _held_out(views: Views, keys: pd.Series, cohort: Cohort, schemas: dict[str, Schema]) -> Views:
-    """The held-out rows. They are read once now, so that a bad cell stops the run before the fit."""
+def _held_out(views: Views, keys: pd.Series, cohort: Cohort, layout: Layout) -> tuple[Views, list[str]]:
+    """The held-out rows and their treatments. They are read now, so that a bad cell stops the run before the fit."""
     parts = {name: table[table.index.isin(keys.iloc[cohort.test])] for name, table in views.items()}
-    for name, part in parts.items():
-        schemas[name].encode(part)
-    return {name: part for name, part in parts.items() if len(part)}
+    parts = {name: part for name, part in parts.items() if len(part)}
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        if parts:
+            read_new(layout, parts, None)
+    return parts, [str(warning.message) for warning in caught if warning.category is InputWarning]
 
 
 def _by_patient(

@@ -94,7 +94,14 @@ class GFA(TransformerMixin, BaseEstimator):
         cells, notes, runtime, seed = data.cells, data.notes, runtime or Runtime(), as_seed(self.random_state)
         most = min(self.n_components, len(cells.flags) - 1, cells.n_columns - 1)
         with threads(self.n_jobs) as mapper:
-            posterior = fitting.approximate(cells, data.layout.views, most, self.n_restarts, seed or 0, mapper, runtime)
+            posterior, scores = fitting.approximate(
+                cells, data.layout.views, most, self.n_restarts, seed or 0, mapper, runtime
+            )
+            if len(posterior.activity) == self.n_components:
+                notes = (results.AT_CAP, *notes)
+            if (owners := fitting.owners(scores, data.patients)).any():
+                posterior, notes = posterior.without(owners.sum(axis=0) > 0), (results.LONE_FACTORS, *notes)
+                cells = fitting.without_rows(cells, owners.sum(axis=1)[data.patients] > 0)
             if self.inference == "gibbs":
                 schedule = Schedule(n_chains=self.n_chains, n_warmup=self.n_warmup, n_draws=self.n_draws)
                 posterior = fitting.sample_posterior(cells, posterior, schedule, seed, mapper, runtime)
@@ -102,11 +109,6 @@ class GFA(TransformerMixin, BaseEstimator):
                 fit_direct_effects(posterior, cells, seed or 0)
                 if self.direct_effects and len(data.layout.schemas) > 1
                 else {}
-            )
-        if len(posterior.activity) == self.n_components:
-            notes = (
-                f"The fit uses all {self.n_components} factors allowed. Raise n_components to look for more.",
-                *notes,
             )
         self._fitted = Fitted(data.layout, posterior, effects, notes)
         return self

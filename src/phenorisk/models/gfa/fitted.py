@@ -77,6 +77,9 @@ class Fitted:
         metadata = {
             "schemas": {name: schema.to_dict() for name, schema in self.layout.schemas.items()},
             "levels": self.layout.levels,
+            "limits": self.layout.limits,
+            "widths": self.layout.widths,
+            "width": self.layout.width,
             "direct_effects": list(self.effects),
             "notes": list(self.notes),
         }
@@ -89,7 +92,7 @@ class Fitted:
     @classmethod
     def from_parts(cls, metadata: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Self:
         schemas = {name: Schema.from_dict(stored) for name, stored in metadata["schemas"].items()}
-        layout = Layout(schemas, metadata["levels"])
+        layout = Layout(schemas, metadata["levels"], metadata["limits"], metadata["widths"], metadata["width"])
         posterior = Posterior(**stored_fields("factors", arrays), draws=stored_fields("draws", arrays))
         # Kernels do not check bounds, so a file whose parts disagree must stop here.
         shape = (len(posterior.activity) + 1, len(layout.views))

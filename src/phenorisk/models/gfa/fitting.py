@@ -27,8 +27,8 @@ _PLAIN_SWEEPS = 20
 
 def approximate(
     cells: Cells, views: np.ndarray, max_factors: int, n_restarts: int, seed: int, mapper: Mapper, runtime: Runtime
-) -> Posterior:
-    """The restart with the highest bound."""
+) -> tuple[Posterior, np.ndarray]:
+    """The restart with the highest bound, and its scores (row, factor) up to their signs."""
     ascent, fits, scores = Ascent(cells, views, mapper), [], []
     for restart in range(n_restarts):
         rng = np.random.default_rng([seed, restart])
@@ -44,7 +44,26 @@ def approximate(
         fits.append(Posterior(views, ascent.n_flags, *parts, np.array(climb.bounds), climb.settled))
     chosen = int(np.argmax([posterior.bounds[-1] for posterior in fits]))
     best, own = fits[chosen], scores.pop(chosen)
-    return (replace(best, recurrence=recurrence(own, scores)) if scores else best).tidied()
+    return (replace(best, recurrence=recurrence(own, scores)) if scores else best).tidied(), own[
+        :, best.strongest_first()
+    ]
+
+
+def owners(scores: np.ndarray, patients: np.ndarray) -> np.ndarray:
+    """(patient, factor): who carries most of a factor's squared scores. Its loadings then nearly copy their row."""
+    found = np.zeros((patients.max() + 1, scores.shape[1]), bool)
+    for factor, own in enumerate(scores.T):
+        squares = np.bincount(patients, own**2)
+        found[:, factor] = squares > squares.sum() / 2
+    return found
+
+
+def without_rows(cells: Cells, dropped: np.ndarray) -> Cells:
+    """The other rows, moved to the means of all: an intercept less its column's mean would give the dropped away."""
+    kept = cells.take(~dropped)
+    for whole, part in zip(cells.numbers.T, kept.numbers.T, strict=True):
+        part += np.nanmean(whole, dtype=float) - np.nanmean(part, dtype=float)
+    return kept
 
 
 def recurrence(scores: np.ndarray, restarts: list[np.ndarray]) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from typing import Any
 
@@ -11,10 +11,11 @@ import pandas as pd
 from scipy.sparse.csgraph import connected_components
 
 from phenorisk.errors import SMALL_COUNT, InputError, InputWarning
+from phenorisk.models.gfa import extremes
 from phenorisk.models.inputs import learn_columns
 from phenorisk.models.latent.cells import MISSING, Cells
 from phenorisk.models.latent.sequences import Sequences
-from phenorisk.tables import Kind, Schema, as_frame, match_columns, to_labels
+from phenorisk.tables import Kind, Schema, as_frame, match_columns, to_labels, to_numbers
 from phenorisk.tables.frames import loose, quoted
 
 MAX_VIEWS = 50
@@ -33,6 +34,12 @@ class Layout:
     schemas: dict[str, Schema]
     levels: list[list[int]]
     """For each category, its flags from the rarest to the most common."""
+    limits: dict[str, dict[str, float]]
+    """By view, for the numbers with a long tail: the standard deviations beyond which a value counts as a gap."""
+    widths: dict[str, int]
+    """How many columns each view had."""
+    width: int | None
+    """How many columns X had, if it was one table."""
 
     @cached_property
     def encoded(self) -> pd.DataFrame:
@@ -59,6 +66,16 @@ class Layout:
     def views(self) -> np.ndarray:
         return self.encoded["view"].to_numpy()[self.modelled]
 
+    @cached_property
+    def number_limits(self) -> np.ndarray:
+        return np.array(
+            [
+                self.limits.get(view, {}).get(name, extremes.USUAL_LIMIT)
+                for view, schema in self.schemas.items()
+                for name in schema.number_names
+            ]
+        )
+
     def view_number(self, name: str) -> int:
         if name not in self.schemas:
             raise InputError(f"The model has no view named {name!r}. It was fitted on {quoted(self.schemas)}.")
@@ -73,6 +90,8 @@ class Training:
     layout: Layout
     cells: Cells
     notes: tuple[str, ...]
+    patients: np.ndarray
+    """Each row's patient, as a code."""
 
 
 def read_training(X: Any, columns: ViewColumns | None, kinds: Mapping[str, Kind] | None, groups: Any) -> Training:
@@ -83,35 +102,59 @@ def read_training(X: Any, columns: ViewColumns | None, kinds: Mapping[str, Kind]
             raise InputError(f"There are {count:,} {what}, and GFA takes at most {limit:,}. Group them, or drop some.")
     if kinds and (unknown := set(kinds).difference(*(frame.columns for frame in frames.values()))):
         raise InputError(f"column_kinds names {sorted(unknown, key=str)}, which no view has.")
-    patients = _patient_codes(groups, len(index))
+    patients = _patient_codes(groups, index)
     schemas = {
         name: _learn(name, frame, kinds, None if patients is None else patients[places[name]])
         for name, frame in frames.items()
     }
-    layout = Layout(schemas, [])
+    widths = {name: frame.shape[1] for name, frame in frames.items()}
+    layout = Layout(schemas, [], {}, widths, None if isinstance(X, Mapping) else as_frame(X).shape[1])
     encoded, present, _ = _encode(layout, frames, places, len(index), np.float32)
+    layout = _with_limits(layout, frames, places, encoded.numbers)
+    if layout.schemas != schemas:
+        del encoded
+        encoded = _encode(layout, frames, places, len(index), np.float32)[0]
     notes = [f"{name}: {note}" for name, schema in layout.schemas.items() for note in schema.notes]
+    notes += _forget_extremes(layout, encoded.numbers)
     notes += _overlap_notes(list(frames), present)
     if patients is not None:
         notes.append("Patients repeat, but this model treats rows as independent, so it overstates the evidence.")
     layout.levels.extend(_levels_by_frequency(layout, encoded.flags))
-    return Training(layout, layout.cells(encoded), tuple(notes))
+    return Training(
+        layout, layout.cells(encoded), tuple(notes), np.arange(len(index)) if patients is None else patients
+    )
 
 
 def read_new(
     layout: Layout, X: Any, columns: ViewColumns | None, ignored: str | None = None, dtype: type = np.float32
 ) -> tuple[Cells, pd.Index]:
     """Encoded cells and row labels. An absent view is all gaps, and an `ignored` one is not read."""
+    if not isinstance(X, Mapping):
+        _require_width("X", X, layout.width)
     tables = _split(X, columns, False)
-    for name in tables:
+    for name, table in tables.items():
         layout.view_number(name)
+        if name != ignored:
+            _require_width(f"The view {name!r}", table, layout.widths[name])
     if ignored is not None and not set(tables) - {ignored}:
         raise InputError(f"To predict {ignored!r}, give at least one other view.")
     frames, index, places = _aligned({name: table for name, table in tables.items() if name != ignored})
     encoded, _, notes = _encode(layout, frames, places, len(index), dtype)
-    for note in dict.fromkeys(notes):
+    for note in dict.fromkeys(notes + _forget_extremes(layout, encoded.numbers)):
         warnings.warn(note, InputWarning, stacklevel=4)
     return encoded, index
+
+
+def _require_width(what: str, table: Any, fitted: int | None) -> None:
+    """Unnamed columns match by position, so one more or fewer could shift them all."""
+    if isinstance(table, pd.DataFrame):
+        unnamed = table.columns.equals(pd.RangeIndex(table.shape[1]))
+    else:
+        unnamed = not hasattr(type(table), "columns") and getattr(table, "name", None) is None
+    if unnamed and fitted is not None:
+        width = table.shape[1] if getattr(table, "ndim", 0) == 2 else as_frame(table).shape[1]
+        if width != fitted:
+            raise InputError(f"{what} has {width:,} unnamed columns, but the model was fitted on {fitted:,}.")
 
 
 def _split(X: Any, columns: ViewColumns | None, training: bool) -> dict[str, Any]:
@@ -150,7 +193,9 @@ def _aligned(tables: dict[str, Any]) -> tuple[dict[str, pd.DataFrame], pd.Index,
         return frames, first, dict.fromkeys(frames, np.arange(len(first)))
 
     counted = [name for name in frames if name not in labels or _only_counts(labels[name])]
-    if len(labels) < len(frames) or len({len(frames[name]) for name in counted}) > 1:
+    # Beside a named index, 0, 1, 2... are positions that someone forgot to replace, and would match the wrong ids.
+    forgotten = counted and any(own.name is not None for own in labels.values())
+    if forgotten or len(labels) < len(frames) or len({len(frames[name]) for name in counted}) > 1:
         raise InputError(
             f"The views' rows differ, and {quoted(counted)} cannot be matched without row labels. Pass pandas frames "
             'whose index is the patient id, as with table.set_index("id").'
@@ -168,12 +213,15 @@ def _only_counts(index: pd.Index) -> bool:
     return index.name is None and index.equals(pd.RangeIndex(len(index)))
 
 
-def _patient_codes(groups: Any, n_rows: int) -> np.ndarray | None:
+def _patient_codes(groups: Any, index: pd.Index) -> np.ndarray | None:
     """None if no patient repeats. A row with no id is a patient of its own."""
     if groups is None:
         return None
+    n_rows = len(index)
     if (ids := as_frame(groups)).shape != (n_rows, 1):
         raise InputError(f"groups must hold one id for each of the {n_rows:,} rows.")
+    if isinstance(groups, pd.DataFrame | pd.Series) and index.is_unique and index.isin(ids.index).all():
+        ids = ids.loc[index]
     codes = pd.factorize(to_labels(ids.iloc[:, 0]))[0]
     codes = np.where(codes < 0, n_rows + np.arange(n_rows), codes)
     return codes if len(np.unique(codes)) < n_rows else None
@@ -207,6 +255,41 @@ def _learn(name: str, frame: pd.DataFrame, kinds: Mapping[str, Kind] | None, pat
     return schema
 
 
+def _with_limits(
+    layout: Layout, frames: dict[str, pd.DataFrame], places: dict[str, np.ndarray], numbers: np.ndarray
+) -> Layout:
+    """Give long tails their limits, and a column with wild values the mean and scale of its other values."""
+    schemas, limits, start = {}, {name: dict[str, float]() for name in frames}, 0
+    for view, schema in layout.schemas.items():
+        own, start = numbers[:, start : start + len(schema.number_names)], start + len(schema.number_names)
+        glance = own[places[view][:: max(1, len(places[view]) // _GLANCE)]]
+        names = [schema.number_names[j] for j in extremes.doubtful(own, glance)]
+        columns = {column.name: column for column in schema.columns}
+        for tamed in (
+            learn_columns(frames[view][names], dict.fromkeys(names, "continuous"), None).columns if names else ()
+        ):
+            values = to_numbers(frames[view][tamed.name])
+            distances = np.abs(values - tamed.mean) / tamed.scale
+            if (limit := extremes.limit(distances)) > extremes.USUAL_LIMIT:
+                limits[view][tamed.name] = limit
+            if np.nanmax(distances) > limit:
+                columns[tamed.name] = tamed
+        schemas[view] = replace(schema, columns=tuple(columns.values())) if names else schema
+    limits = {view: own for view, own in limits.items() if own}
+    return replace(layout, schemas=schemas, limits=limits) if limits or schemas != layout.schemas else layout
+
+
+def _forget_extremes(layout: Layout, numbers: np.ndarray) -> list[str]:
+    """In place. Returns a note for each column changed."""
+    changed = layout.encoded.iloc[
+        len(layout.encoded) - numbers.shape[1] + extremes.forget(numbers, layout.number_limits)
+    ]
+    return [
+        f"{list(layout.schemas)[view]}: {column}: values far beyond the usual range count as missing. Check them."
+        for view, column in zip(changed["view"], changed["column"], strict=True)
+    ]
+
+
 def _encode(
     layout: Layout, frames: dict[str, pd.DataFrame], places: dict[str, np.ndarray], n_rows: int, dtype: type
 ) -> tuple[Cells, np.ndarray, list[str]]:
@@ -223,7 +306,8 @@ def _encode(
             except InputError as error:
                 raise InputError(f"In the view {name!r}: {error}") from None
             rows = places[name][top : top + step]
-            flags[rows, own_flags], numbers[rows, own_numbers] = part.flags, part.numbers
+            with np.errstate(over="ignore"):  # Such a value is beyond every limit.
+                flags[rows, own_flags], numbers[rows, own_numbers] = part.flags, part.numbers
             present[rows, view] = (part.flags >= 0).any(axis=1) | ~np.isnan(part.numbers).all(axis=1)
             notes += [f"{name}: {note}" for note in part.notes]
     return Cells(flags, numbers), present, notes

@@ -87,9 +87,26 @@ class Posterior:
         members = self.views[:, None] == np.arange(self.activity.shape[1])
         return squares / (squares.sum(axis=0) + self.noise_variance) @ (members / members.sum(axis=0))
 
+    def without(self, dropped: np.ndarray) -> Self:
+        """The same variational fit, with the factors that `dropped` marks counted as noise."""
+        rows = np.append(~dropped, True)
+        noise_variance = self.noise_variance + (self.mean[~rows] ** 2).sum(axis=0)
+        unit = np.where(np.arange(len(self.views)) < self.n_flags, noise_variance, 1)  # A flag's noise must stay 1.
+        return replace(
+            self,
+            mean=self.mean[rows] / np.sqrt(unit),
+            variance=self.variance[rows] / unit,
+            noise_variance=noise_variance / unit,
+            activity=self.activity[~dropped],
+            recurrence=self.recurrence[~dropped],
+        )
+
+    def strongest_first(self) -> np.ndarray:
+        return np.argsort(-self.variance_explained().sum(axis=1), kind="stable")
+
     def tidied(self) -> Self:
         """The same fit with the strongest factor first, and each factor's large loadings mostly positive."""
-        order = np.argsort(-self.variance_explained().sum(axis=1), kind="stable")
+        order = self.strongest_first()
         rows = np.append(order, len(order))
         signs = np.append(np.where((self.mean**2 * self.mean)[order].sum(axis=1) < 0, -1, 1), 1)[:, None]
         return replace(

@@ -10,6 +10,10 @@ from phenorisk.models.results import long_table, normal_summary, summarise
 
 CLEARLY_ON = 0.9
 """The activity from which words call a factor on. In a view of few columns, the prior alone gives about a half."""
+AT_CAP = "The fit used all the factors that n_components allows, so there may be more."
+LONE_FACTORS = (
+    "Any factor that rests mostly on one unusual patient is counted as noise, because it would describe them."
+)
 _MAX_DIAGNOSED = 2000
 
 
