@@ -18,7 +18,7 @@ from sklearn.model_selection import cross_val_score
 from benchmarks.fusion_cases import NULLS, Case
 from benchmarks.fusion_truth import coverage
 from phenorisk import FusedLogistic, InputError, InputWarning, load, reproduce_per_patient_fusion
-from phenorisk.models.fusion import design
+from phenorisk.models.fusion import conclusion, design
 from phenorisk.simulate import simulate_subgroups, simulate_units
 from phenorisk.storage import read_model, write_model
 
@@ -231,6 +231,53 @@ def test_stability(by_rules):
     pd.testing.assert_frame_equal(alone.splits, found.splits)
 
 
+@pytest.mark.parametrize(
+    "arguments", [{"groups": np.arange(8000) // 4}, {"sample_weight": 1.0 + RULES.y}], ids=["groups", "weights"]
+)
+def test_stability_refuses_to_go_without_the_fits_patients_or_weights(arguments):
+    model = FusedLogistic(exposure="x").fit(RULES.X, RULES.y, **arguments)
+    assert model.stability(RULES.X, RULES.y, n_splits=1, **arguments).confirmed == 1
+    with pytest.raises(InputError, match="the data that fit was given"):
+        model.stability(RULES.X, RULES.y, n_splits=1)
+
+
+@pytest.mark.parametrize("by_name", [True, False])
+def test_subgroups_of_a_few_patients_with_many_rows_are_hidden(by_name, tmp_path):
+    data, unit = simulate_units([-0.7, 0.7, 0.7], n_units=21, size=300, seed=1), "patient_id" if by_name else "site"
+    X = data.X.rename(columns={"hospital": unit})
+    model = FusedLogistic(exposure="x", unit=unit).fit(X, data.y, groups=None if by_name else X[unit])
+    model.save(path := tmp_path / "model.phenorisk")
+    effects, arrays = load(path).effects_, read_model(path).arrays
+    assert model.effects_["odds_ratio"].notna().all() and effects["odds_ratio"].isna().tolist() == [True, False]
+    assert effects[["rows", "events", "risk"]].isna().all().all() and "odds ratio hidden" in load(path).summary()
+    assert np.ptp(arrays["fit.predictor.shares"]) == np.ptp(arrays["fit.predictor.group_slopes"]) == 0
+    assert not np.isin(arrays["fit.proposed.degrees"] + 1, model.effects_["rows"].to_numpy(float)).any()
+
+
+@pytest.mark.parametrize("kind", ["one known value", "three flags"])
+def test_a_units_mean_exposure_is_not_saved_if_it_tells_of_few_patients(kind, tmp_path, monkeypatch):
+    X, own = UNITS.X.copy(), np.flatnonzero(UNITS.X["hospital"] == 3)
+    if kind == "one known value":
+        X.loc[own[1:], "x"] = np.nan
+    else:
+        X["x"] = (X["x"] > 0).astype(int)
+        X.loc[own, "x"] = (np.arange(len(own)) < 3).astype(int)
+    model = FusedLogistic(exposure="x", unit="hospital").fit(X, UNITS.y)
+    model.save(path := tmp_path / "model.phenorisk")
+    assert np.flatnonzero(read_model(path).arrays["fit.predictor.centres"] == 0).tolist() == [3]
+    monkeypatch.setattr(conclusion, "_without_telling_centres", lambda predictor, *_: predictor)
+    saved, plain = (logit(one.predict_proba(X)[:, 1]) for one in (load(path), clone(model).fit(X, UNITS.y)))
+    assert saved[own].mean() == pytest.approx(plain[own].mean())
+    assert kind == "one known value" or np.allclose(saved, plain)
+
+
+def test_a_file_does_not_list_the_ages_of_a_few_patients(rng, tmp_path):
+    patients, ages = np.arange(8000) % 12, rng.uniform(30, 90, 12).round(1)
+    model = FusedLogistic(exposure="x").fit(RULES.X.assign(age=ages[patients]), RULES.y, groups=patients)
+    model.save(path := tmp_path / "model.phenorisk")
+    assert not np.isin(ages, read_model(path).arrays["edges"]).any()
+
+
 def test_an_unseen_unit_is_unassigned_and_averaged_over_the_groups(by_units):
     new = pd.DataFrame({"x": [-2, 0, 2], "z1": 0, "z2": 0, "z3": 0, "hospital": ["new", None, "new"]})
     with pytest.warns(InputWarning, match="new or missing unit"):
@@ -341,6 +388,7 @@ def test_a_file_names_no_unit_that_could_be_a_patient(how, tmp_path):
         ({}, {"y": (UNITS.X["z1"] > 0)}, "holds the outcome"),
         ({}, {"sample_weight": UNITS.log_odds}, "negative"),
         ({}, {"groups": [None] * len(UNITS.y)}, "groups is missing"),
+        ({}, {"groups": np.arange(len(UNITS.y)) % 10}, "more than 10 patients"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -6,14 +6,23 @@ from typing import Self
 import numpy as np
 from scipy.special import expit
 
+from phenorisk.errors import SMALL_COUNT
 from phenorisk.models.fusion import tree
 from phenorisk.models.fusion.candidates import Fusion
 from phenorisk.models.fusion.discovery import LEVEL, UNASSIGNED, Cohort, heterogeneity, unit_summaries
-from phenorisk.models.fusion.inference import Estimates, estimate, looks_smooth, standardised_risks
+from phenorisk.models.fusion.inference import (
+    Estimates,
+    count_people,
+    estimate,
+    group_counts,
+    looks_smooth,
+    standardised_risks,
+)
 from phenorisk.models.fusion.logistic import Fit, Rows, deviations, fit_logistic
 from phenorisk.models.fusion.mixture import choose_groups, memberships
 from phenorisk.models.fusion.search import Finding, Search, Trial
 from phenorisk.models.fusion.summaries import Summaries
+from phenorisk.numerics.counts import is_small
 
 
 @dataclass(frozen=True)
@@ -34,6 +43,11 @@ class Predictor:
         risks[known] = expit(log_odds[known] + self.intercepts[own] + slopes)
         risks[~known] = self.shares @ expit(log_odds[~known] + self.group_slopes @ np.nan_to_num(exposures[:, ~known]))
         return risks
+
+    def averaged(self) -> Self:
+        """With every group's slope replaced by their mean, and their shares made equal."""
+        slopes = np.tile(self.shares @ self.group_slopes, (len(self.shares), 1))
+        return replace(self, group_slopes=slopes, shares=np.full(len(slopes), 1 / len(slopes)))
 
     def take(self, units: np.ndarray) -> Self:
         parts = {name: getattr(self, name)[units] for name in ("intercepts", "centres", "unit_slopes")}
@@ -84,12 +98,17 @@ def conclude(cohort: Cohort, search: Search, fusion: Fusion, settings: np.ndarra
         values = cohort.values.take(trial.positions, axis=1)
         arguments = problem.exposures, settings, trial.rows, trial.fit, trial.labels
         risks = standardised_risks(cohort.design, values, *arguments)
-        return replace(trial.estimates, standardised=risks[: len(trial.estimates.slopes)])
+        n_groups, people = len(trial.estimates.slopes), cohort.people
+        people = None if people is None else people[trial.positions]
+        counts = group_counts(trial.labels[trial.rows.units], n_groups, trial.rows.outcomes, people)
+        return replace(trial.estimates, counts=counts, standardised=risks[:n_groups])
+
+    predictor = _predictor(rows, final, proposal.labels if split else together, summaries)
 
     return Conclusion(
         exposures=np.array(problem.exposures),
         settings=settings,
-        predictor=_predictor(rows, final, proposal.labels if split else together, summaries),
+        predictor=_without_telling_centres(predictor, rows, cohort, problem.exposures),
         overall=with_risks(everyone),
         proposed=with_risks(trial) if trial else None,
         split=split,
@@ -110,6 +129,30 @@ def _predictor(rows: Rows, fit: Fit, labels: np.ndarray, summaries: Summaries | 
     slopes, shares = fit.slopes[: len(sizes)], sizes / sizes.sum()
     unit_slopes = memberships(summaries, slopes, shares)[0] @ slopes if summaries else slopes[labels]
     return Predictor(fit.shared, fit.intercepts, rows.centres, unit_slopes, slopes, shares)
+
+
+def _without_telling_centres(predictor: Predictor, rows: Rows, cohort: Cohort, exposures: tuple[int, ...]) -> Predictor:
+    """A unit's mean exposure gives way to the cohort's if it rests on few patients, or is a flag's small count.
+
+    The unit's mean log-odds stay as they were, and so does each risk where its exposure has no gaps.
+    """
+    centres, intercepts, n_units = predictor.centres.copy(), predictor.intercepts.copy(), len(predictor.centres)
+    sizes = np.maximum(np.bincount(rows.units, minlength=n_units), 1)
+
+    def count(chosen: np.ndarray) -> np.ndarray:
+        return count_people(rows.units, n_units, chosen, cohort.people)
+
+    for a, j in enumerate(exposures):
+        values, known = cohort.values[j], ~np.isnan(cohort.values[j])
+        subsets = [values == 0, values == 1] if cohort.design.n_levels[j] else [] if known.all() else [known]
+        if not subsets:
+            continue
+        telling = is_small(np.array([count(subset) for subset in subsets])).any(axis=0)
+        telling &= count(np.ones_like(known)) > SMALL_COUNT  # smaller units are not saved at all
+        shifts = np.where(telling, centres[:, a], 0)
+        intercepts -= np.bincount(rows.units, known, n_units) / sizes * predictor.unit_slopes[:, a] * shifts
+        centres[:, a] -= shifts
+    return replace(predictor, centres=centres, intercepts=intercepts)
 
 
 def _units_look_smooth(summaries: Summaries, fusion: Fusion) -> bool:

@@ -30,6 +30,8 @@ class Cohort:
     bins: tree.Bins | None
     modifiers: np.ndarray
     """The predictors that rules may mention."""
+    people: np.ndarray | None
+    """Each row's patient, for counting. Unlike `patients`, it is also known where each unit is one patient."""
 
 
 @dataclass(frozen=True)

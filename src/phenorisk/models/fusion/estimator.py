@@ -18,6 +18,7 @@ from phenorisk.models.fusion import inputs, results, tree
 from phenorisk.models.fusion.candidates import Fusion
 from phenorisk.models.fusion.conclusion import conclude
 from phenorisk.models.fusion.fitted import Fitted
+from phenorisk.models.fusion.inference import PATIENTS, ROWS
 from phenorisk.models.fusion.search import Question, search
 from phenorisk.models.settings import as_seed, require_choice, require_whole, storable
 from phenorisk.numerics.runtime import Runtime, threads
@@ -149,6 +150,7 @@ class FusedLogistic(ClassifierMixin, BaseEstimator):
         require_whole("n_splits", n_splits, 1, MAX_SPLITS)
         own = self._model.proposed_groups(*inputs.read_new(self._model.layout, X)[:2])
         data = self.check_data(X, y, groups=groups, sample_weight=sample_weight)
+        _require_fitted_rows(self._model, data)
         question, names = replace(self._question(data), confirm=True), [c.name for c in data.layout.schema.columns]
 
         def repeat(rng: np.random.Generator) -> tuple[tuple, list[str]]:
@@ -293,3 +295,13 @@ class FusedLogistic(ClassifierMixin, BaseEstimator):
         tags.input_tags.allow_nan = tags.input_tags.sparse = tags.input_tags.string = True
         tags.classifier_tags.multi_class = False
         return tags
+
+
+def _require_fitted_rows(model: Fitted, data: inputs.Training) -> None:
+    """Without the fit's patient ids or weights, new splits would confirm subgroups that are not there."""
+    cohort, overall = data.cohort, model.conclusion.overall
+    n_rows = len(cohort.outcomes)
+    n_people = n_rows if cohort.people is None else cohort.people.max() + 1
+    given = np.array([n_rows, n_people, np.average(cohort.outcomes, weights=cohort.weights)])
+    if (np.abs(given - np.r_[overall.counts[0, [ROWS, PATIENTS]], overall.risks[0]]) > 1e-9).any():
+        raise InputError("stability needs the data that fit was given: the same rows, y, groups and sample_weight.")

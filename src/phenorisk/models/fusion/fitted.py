@@ -10,8 +10,9 @@ from phenorisk.models.fusion import tree
 from phenorisk.models.fusion.conclusion import Conclusion, Predictor
 from phenorisk.models.fusion.design import Design
 from phenorisk.models.fusion.discovery import UNASSIGNED
-from phenorisk.models.fusion.inference import Estimates
+from phenorisk.models.fusion.inference import PATIENTS, Estimates
 from phenorisk.models.fusion.inputs import Layout
+from phenorisk.numerics.counts import is_small
 from phenorisk.tables import Schema
 
 _DESCRIBED = ("unit", "unit_names", "outcome", "classes", "width")
@@ -49,11 +50,16 @@ class Fitted:
         layout, old = self.layout, self.conclusion
         proposed = old.proposed and old.proposed.without_small_counts(old.overall.counts)
         new = replace(old, overall=old.overall.without_small_counts(old.overall.counts), proposed=proposed)
+        if old.leaves is not None:
+            # With few patients, the sixteenths of a column such as age list their values.
+            layout = replace(layout, edges=tree.used_edges(old.leaves, layout.edges))
         if layout.private.any():
             kept = np.flatnonzero(~layout.private)
             layout = replace(layout, unit_names=[layout.unit_names[u] for u in kept], private=layout.private[kept])
             parts = {name: getattr(old, name)[kept] for name in ("labels", "estimates", "precisions")}
             new = replace(new, predictor=old.predictor.take(kept), **parts)
+            if not len(kept) and old.proposed and is_small(old.proposed.counts[:, PATIENTS]).any():
+                new = replace(new, predictor=new.predictor.averaged())
         return replace(self, layout=layout, conclusion=new)
 
     def to_parts(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+import pandas as pd
 from scipy.special import expit, fdtrc
 
 from phenorisk.errors import SMALL_COUNT
@@ -26,10 +27,10 @@ class Estimates:
     """Whether separation, collinearity or a lack of events leaves a slope of the group's hardly determined."""
     degrees: np.ndarray
     """Of freedom, from the group's effective number of patients, on which the sandwich rests."""
-    counts: np.ndarray
-    """(group, 5): rows, events, patients, patients with an event, and patients without."""
     risks: np.ndarray
     """The weighted share of rows with the event."""
+    counts: np.ndarray = field(default_factory=lambda: np.zeros((0, 5)))
+    """(group, 5): rows, events, patients, patients with an event, and patients without."""
     standardised: np.ndarray = field(default_factory=lambda: np.zeros(0))
     """From `standardised_risks`."""
 
@@ -44,7 +45,9 @@ class Estimates:
         counts[:, slice(None) if tiny.any() else [EVENTS, 3, 4]] = np.nan
         slopes = np.where(tiny[:, None], np.nan, self.slopes)
         hidden = {"risks": self.risks * np.nan, "standardised": self.standardised * np.nan}
-        return replace(self, slopes=slopes, counts=counts, degrees=np.maximum(self.degrees, SMALL_COUNT), **hidden)
+        # Degrees of freedom are a count of patients less one.
+        degrees = 2 ** np.floor(np.log2(self.degrees)) if tiny.any() else self.degrees
+        return replace(self, slopes=slopes, counts=counts, degrees=np.maximum(degrees, SMALL_COUNT), **hidden)
 
     def equal_slopes(self) -> Test:
         """Wald's test, referred to the F distribution that the smallest group warrants."""
@@ -59,21 +62,34 @@ def estimate(rows: Rows, fit: Fit, labels: np.ndarray, n_groups: int) -> Estimat
     """`labels` are those that `fit` was given. Any group beyond `n_groups` is a nuisance."""
     covariance, vague = slope_covariance(rows, fit)
     size, groups = n_groups * fit.slopes.shape[1], labels[rows.units]
-    counts, risks, degrees = np.zeros((n_groups, 5)), np.full(n_groups, np.nan), np.ones(n_groups)
+    risks, degrees = np.full(n_groups, np.nan), np.ones(n_groups)
     for group in range(n_groups):
         members = np.flatnonzero(groups == group)
         if not len(members):
             continue
         outcomes, weights = rows.outcomes[members], rows.weights[members]
-        sums = outcomes, 1 - outcomes, weights
-        events, others, masses = (
-            sums if rows.patients is None else (np.bincount(rows.patients[members], x) for x in sums)
-        )
-        counts[group] = len(members), outcomes.sum(), *map(np.count_nonzero, (masses, events, others))
+        masses = weights if rows.patients is None else np.bincount(rows.patients[members], weights)
         risks[group] = weights @ outcomes / weights.sum()
         degrees[group] = max(1, masses.sum() ** 2 / (masses @ masses) - 1)
     vague = vague[:size].reshape(n_groups, -1).max(axis=1)
-    return Estimates(fit.slopes[:n_groups], covariance[:size, :size], vague, degrees, counts, risks)
+    return Estimates(fit.slopes[:n_groups], covariance[:size, :size], vague, degrees, risks)
+
+
+def group_counts(groups: np.ndarray, n_groups: int, outcomes: np.ndarray, people: np.ndarray | None) -> np.ndarray:
+    """`Estimates.counts`, from each row's group."""
+    events = outcomes > 0
+    subsets = np.ones_like(events), events, ~events
+    rows = [np.bincount(groups, subset, n_groups)[:n_groups] for subset in subsets]
+    patients = rows if people is None else [count_people(groups, n_groups, subset, people) for subset in subsets]
+    return np.column_stack([*rows[:2], *patients]).astype(float)
+
+
+def count_people(sets: np.ndarray, n_sets: int, chosen: np.ndarray, people: np.ndarray | None) -> np.ndarray:
+    """How many patients each set of rows has among the `chosen` rows."""
+    members, size = sets[chosen], sets.max(initial=0) + 1
+    if people is not None:
+        members = pd.unique(people[chosen] * size + members) % size
+    return np.bincount(members, minlength=n_sets)[:n_sets]
 
 
 def holm(p_values: np.ndarray) -> np.ndarray:

@@ -104,11 +104,15 @@ def read_training(
     if min(outcomes.sum(), (1 - outcomes).sum()) <= SMALL_COUNT:
         raise InputError(f"The outcome needs more than {SMALL_COUNT} rows with the event and as many without.")
     units, unit_names, private = np.zeros(len(frame), np.int64), list[str](), np.zeros(0, bool)
+    people = patients
     if unit is not None:
         units, unit_names = _learn_units(match_columns(frame, [unit])[unit], len(as_names(exposure)))
         frame = frame.drop(columns=_spelling(frame, unit))
         patients, private = _patients_in_units(patients, units, unit, notes)
         notes += _unit_notes(units, outcomes)
+        people = units if people is None and is_named_like_patient_id(unit) else people
+    if people is not None and people.max() < SMALL_COUNT:
+        raise InputError(f"The rows must come from more than {SMALL_COUNT} patients, however many rows each has.")
     units_are_patients = patients is None and len(private) and private.all()
     schema = learn_columns(frame, kinds, units if units_are_patients else patients)
     values, design = _learn_values(schema, frame, curves)
@@ -128,7 +132,7 @@ def read_training(
         if np.nanmax(np.abs(values[j])) == _REACH
     ]
     bins = layout.bins(values) if unit is None else None
-    cohort = Cohort(design, values, outcomes, weights / weights.mean(), patients, units, bins, allowed)
+    cohort = Cohort(design, values, outcomes, weights / weights.mean(), patients, units, bins, allowed, people)
     return Training(layout, cohort, candidates, used, [*schema.notes, *notes])
 
 

@@ -249,7 +249,8 @@ def verdict(model: Fitted) -> str:
 
 def describe_effect(row: Any) -> str:
     """One row of `effects`."""
-    text = f"{row.exposure}, {row.change}: odds ratio {row.odds_ratio:.3g}"
+    text = f"{row.exposure}, {row.change}: odds ratio "
+    text += "hidden" if np.isnan(row.odds_ratio) else f"{row.odds_ratio:.3g}"
     if not np.isnan(row.low):
         text += f" (95% interval {row.low:.3g} to {row.high:.3g})"
     if not np.isnan(row.risk_at_low):

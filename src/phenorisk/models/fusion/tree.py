@@ -111,6 +111,12 @@ def find_leaves(leaves: np.ndarray, codes: np.ndarray) -> np.ndarray:
     return found
 
 
+def used_edges(leaves: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    """Edges that find the same leaves: each one that bounds no leaf is replaced by the next that does."""
+    bounds = np.diff(leaves[:, :, :N_BINS], axis=2).any(axis=0)
+    return np.minimum.accumulate(np.where(bounds, edges, np.inf)[:, ::-1], axis=1)[:, ::-1].copy()
+
+
 def join_boxes(boxes: list[np.ndarray]) -> list[np.ndarray]:
     """The same set of patients in fewer rules: two boxes that differ in one predictor become one."""
     for second in range(len(boxes)):
