@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
+import duckdb
 import numpy as np
 import pandas as pd
 from sklearn.metrics import average_precision_score
@@ -66,7 +67,7 @@ def prescribing():
 
 def nhanes():
     """The diagnoses are all the reasons that a person gave for their drugs; the truth is each drug's first reason."""
-    taken = pd.read_parquet(data("tasks", "prescriptions.parquet"))
+    taken = duckdb.read_parquet(str(data("tasks", "prescriptions.parquet"))).df()
     reasons = taken.melt("patient", ["reason", "reason_2", "reason_3"]).dropna()
     wide = common_items(reasons[["patient", "value"]], taken[["patient", "drug"]])
     return _with_truth(*wide, taken.rename(columns={"reason": "diagnosis"}))

@@ -103,9 +103,10 @@ def test_planted_factors_and_their_similarity_are_found(settings, similarity, rn
     )
 
 
-def test_noise_has_no_factors(rng):
+@pytest.mark.parametrize("direct_effects", [True, False])
+def test_noise_has_no_factors(direct_effects, rng):
     x = rng.standard_normal((1500, 30))
     x[:, :15] = x[:, :15] > 1
-    model = HIFM(random_state=0).fit(x, rng.random(1500) < 0.2)
+    model = HIFM(random_state=0, direct_effects=direct_effects).fit(x, rng.random(1500) < 0.2)
     assert model.n_active_factors_.tolist() == [0]
-    assert model.transform(x).shape == (1500, 0)
+    assert model.predict_proba(x)[:, 1].std() < 0.03

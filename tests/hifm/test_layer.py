@@ -81,6 +81,13 @@ def test_a_gap_that_training_never_saw_gets_the_mean_risk(effect, rng):
     assert risks.mean() == pytest.approx(y.mean(), rel=0.2)
 
 
+def test_a_gap_can_itself_carry_risk(rng):
+    x, untested = rng.standard_normal((4000, 3)), rng.random(4000) < 0.4
+    x[untested, 0] = np.nan
+    log_odds = np.where(untested, -2.5, x[:, 0] - 0.5)
+    assert error(HIFM(random_state=0).fit(x, events(log_odds, rng)), x, log_odds) < 0.2
+
+
 def test_deviations_are_screened_when_there_are_too_many(rng):
     x, population = rng.standard_normal((6000, 20)), rng.integers(30, size=6000)
     slopes = rng.normal(0, 0.8, 30)

@@ -68,7 +68,7 @@ class ModelSettings(Settings):
 
 class Study(Settings):
     format_version: Literal[1]
-    title: str = "Risk study"
+    title: str = "Study"
     seed: int = Field(default=0, ge=0, lt=2**32)
     data: Data | None = None
     outcomes: dict[str, Literal["binary", "continuous"]] = Field(default={})

@@ -119,7 +119,16 @@ class HIFM(BaseEstimator):
     ) -> factor_stage.FactorStage:
         k = min(self.n_components or default_components(cells.n_columns), max(1, cells.n_columns - 1))
         if self.inference == "variational":
-            return factor_stage.approximate(cells, populations, k, self.share_loadings, seed or 0, mapper, runtime)
+            return factor_stage.approximate(
+                cells,
+                populations,
+                k,
+                self.share_loadings,
+                seed or 0,
+                mapper,
+                runtime,
+                keep_weak=not self.direct_effects,
+            )
         sampler = Sampler(share_loadings=self.share_loadings, laplace=self.factor_scores == "laplace")
         schedule = Schedule(n_chains=self.n_chains, n_warmup=self.n_warmup, n_draws=self.n_draws)
         return factor_stage.sample_posterior(cells, populations, k, sampler, schedule, seed, mapper, runtime)

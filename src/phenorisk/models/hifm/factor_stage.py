@@ -9,7 +9,7 @@ from scipy.special import ndtr
 
 from phenorisk.models.hifm import sampling
 from phenorisk.models.hifm.gibbs import Sampler
-from phenorisk.models.hifm.variational import Approximation, fit_variational
+from phenorisk.models.hifm.variational import Approximation, fit_variational, set_weak_factors_apart
 from phenorisk.models.latent import variational_rows
 from phenorisk.models.latent.cells import Block, Cells, from_tiles, make_block
 from phenorisk.models.latent.chains import Schedule, run_chains
@@ -108,14 +108,22 @@ class FactorStage:
 
 
 def approximate(
-    cells: Cells, populations: np.ndarray, k: int, share: bool, seed: int, mapper: Mapper, runtime: Runtime
+    cells: Cells,
+    populations: np.ndarray,
+    k: int,
+    share: bool,
+    seed: int,
+    mapper: Mapper,
+    runtime: Runtime,
+    keep_weak: bool,
 ) -> FactorStage:
-    fit = fit_variational(cells, populations, k, share, seed, mapper, runtime)
+    fit = fit_variational(cells, populations, k, share, seed, mapper, runtime, keep_weak)
+    active = set_weak_factors_apart(fit, np.bincount(populations)) if keep_weak else fit.weights > 0
     return FactorStage(
         loadings=fit.loadings,
         noise_variance=fit.noise_variance,
         weights=fit.weights,
-        active=fit.weights > 0,
+        active=active,
         similarity=float(fit.similarity),
         n_flags=cells.flags.shape[1],
         settled=fit.settled,

@@ -24,6 +24,8 @@ _WARM_UP_ROWS = 6000
 """Each population's first passes use at most this many of its rows."""
 _PRIOR = Prior(intercept_precision=0.25)
 """A tighter intercept prior than the sampler's keeps a flag that one population never shows from running off."""
+_LENIENCE = 25
+"""Weak factors are kept if this many times the rows would support them."""
 _MIN_NOISE_VARIANCE = 1e-3
 """Duplicated columns would otherwise push the scores' precision past what float32 can invert."""
 
@@ -43,6 +45,8 @@ class Approximation:
     """(population, k + 1, the last pass's k + 1): what realignment still owes the rows' beliefs."""
     information: np.ndarray
     """(population, column): the mean precision of a cell, as evidence about its linear predictor."""
+    keep_weak: bool = False
+    """Whether factors that are too weak to report stay in. They still help to predict a column."""
     settled: bool = False
 
     def effective_rows(self, population: int, n_rows: float) -> float:
@@ -53,7 +57,14 @@ class Approximation:
 
 
 def fit_variational(
-    cells: Cells, populations: np.ndarray, k: int, share: bool, seed: int, mapper: Mapper, runtime: Runtime
+    cells: Cells,
+    populations: np.ndarray,
+    k: int,
+    share: bool,
+    seed: int,
+    mapper: Mapper,
+    runtime: Runtime,
+    keep_weak: bool = False,
 ) -> Approximation:
     """Start every population from one pooled guess, converge on a sample of the rows, then on all of them."""
     rng = np.random.default_rng(seed)
@@ -63,6 +74,7 @@ def fit_variational(
     if 2 * len(sample) > len(populations):
         sample = np.arange(len(populations))
     fit = _first_guess(cells.take(sample), len(sizes), k, share, rng)
+    fit.keep_weak = keep_weak
     _converge(fit, cells.take(sample), populations[sample], sizes, mapper, runtime, "Finding factors")
     if len(sample) < len(populations):
         _converge(fit, cells, populations, sizes, mapper, runtime, "Refining factors")
@@ -203,13 +215,27 @@ def _whiten(fit: Approximation, scatter: np.ndarray) -> None:
     fit.score_map = np.linalg.inv(basis)
 
 
+def set_weak_factors_apart(fit: Approximation, sizes: np.ndarray) -> np.ndarray:
+    """Rotate each weak direction into a factor of its own. Returns which (population, factor) the data support."""
+    supported, basis = fit.weights > 0, np.stack([np.eye(fit.loadings.shape[2])] * len(sizes))
+    for population, size in enumerate(sizes):
+        on, n_rows = np.flatnonzero(supported[population]), fit.effective_rows(population, size)
+        rotation, off = unsupported_factors(
+            fit.loadings[population][:, on], fit.information[population], n_rows, len(on)
+        )
+        basis[population][np.ix_(on, on)], supported[population, on[off]] = rotation, False
+        fit.weights[population, on] = fit.weights[population, on] @ rotation**2
+    _change_basis(fit, basis)
+    return supported
+
+
 def _drop_factors(fit: Approximation, sizes: np.ndarray) -> bool:
     """Switch off what a population has no evidence for, and forget factors that are off everywhere."""
     was_on = fit.weights > 0
     basis = np.stack([np.eye(fit.loadings.shape[2])] * len(sizes))
     for population, size in enumerate(sizes):
         on = np.flatnonzero(was_on[population])
-        borrowed = fit.effective_rows(population, size)
+        borrowed = fit.effective_rows(population, size) * (_LENIENCE if fit.keep_weak else 1)
         rotation, off = unsupported_factors(fit.loadings[population][:, on], fit.information[population], borrowed, 1)
         basis[population][np.ix_(on, on)] = rotation
         basis[population][:, on[off]] = 0
