@@ -1,13 +1,14 @@
 """Both engines against slow twins and planted structure."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.linalg import block_diag
 from scipy.special import log_ndtr, ndtr, softmax
 from twins.gibbs import PlainGibbs
 
 from phenorisk import HIFM
-from phenorisk.models.hifm import implied, variational
+from phenorisk.models.hifm import factor_stage, implied, variational
 from phenorisk.models.hifm.factor_stage import FactorStage
 from phenorisk.models.latent.cells import Cells
 from phenorisk.simulate.factors import FactorTruth, paper_truth
@@ -56,6 +57,15 @@ def test_a_risk_is_the_integral_over_the_scores(laplace, tolerance, rng):
     stage = FactorStage(loadings[None], np.ones((1, 10)), np.ones((1, 3)), np.ones((1, 3), bool), 0.0, 8, laplace)
     cells = Cells(np.nan_to_num(rows[:, :8], nan=-1).astype(np.int8), rows[:, 8:])
     np.testing.assert_allclose(stage.read(cells, 0, np.array([0]))[1][:, 0], exact, atol=tolerance)
+
+
+def test_the_joint_models_risks_have_settled_despite_a_category(monkeypatch, rng):
+    level = rng.choice(4, 3000, p=[0.6, 0.25, 0.1, 0.05])
+    x = pd.DataFrame({"ward": np.array(list("abcd"))[level], "lab": level + rng.standard_normal(3000)})
+    model = HIFM(inference="gibbs", direct_effects=False, n_chains=1, n_warmup=400, n_draws=20, random_state=0)
+    risks = model.fit(x, rng.random(3000) < 0.1 + 0.15 * level).predict_proba(x[:100])
+    monkeypatch.setattr(factor_stage, "_JOINT_STEPS", 200), monkeypatch.setattr(factor_stage, "_STEPS_PER_DRAW", 100)
+    np.testing.assert_allclose(risks, model.predict_proba(x[:100]), atol=0.01)
 
 
 @pytest.mark.parametrize("similarity", [0.0, 0.4, 0.95])

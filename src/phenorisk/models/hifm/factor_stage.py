@@ -18,7 +18,9 @@ from phenorisk.numerics import packed
 from phenorisk.numerics.runtime import Mapper, RowBlocks, Runtime
 
 _SCORING_STEPS = 5
-_STEPS_PER_DRAW = 2
+_JOINT_STEPS, _DAMPING = 30, 0.4
+"""In the joint model a category's levels have very large loadings, and plain steps overshoot."""
+_STEPS_PER_DRAW = 3
 """Enough, because each draw starts from the scores under the posterior mean."""
 _PREDICTIVE_DRAWS = 200
 
@@ -63,7 +65,9 @@ class FactorStage:
 
     def read(self, cells: Cells, population: int, wanted: np.ndarray) -> tuple[np.ndarray, ...]:
         """Under the posterior mean: each row's factor scores, and the wanted columns' means and (latent) variances."""
-        beliefs = self._beliefs(make_block(cells), population)
+        beliefs = variational_rows.infer(
+            make_block(cells), self.columns[population], _SCORING_STEPS, laplace=self.laplace
+        )
         mean, variance = self._expected(beliefs, self.columns[population], wanted)
         variance += self.noise_variance[population, wanted, None]
         return tuple(from_tiles(values, len(cells.flags)) for values in (beliefs.first[:, :-1], mean, variance))
@@ -71,14 +75,17 @@ class FactorStage:
     def predictive_draws(self, cells: Cells, population: int, wanted: np.ndarray) -> np.ndarray:
         """(draw, row, wanted column): the probability of a flag or the mean of a number, given the observed cells."""
         block = make_block(cells)
-        start, results = self._beliefs(block, population), []
+        start, results = self._joint_beliefs(block, population), []
         for columns in map(variational_rows.columns, *self.sample(population)):
-            beliefs = variational_rows.infer(block, columns, _STEPS_PER_DRAW, start, self.laplace)
+            beliefs = variational_rows.infer(block, columns, _STEPS_PER_DRAW, start, self.laplace, _DAMPING)
             results.append(from_tiles(self._expected(beliefs, columns, wanted)[0], len(cells.flags)))
         return np.stack(results)
 
-    def _beliefs(self, block: Block, population: int) -> variational_rows.Beliefs:
-        return variational_rows.infer(block, self.columns[population], _SCORING_STEPS, laplace=self.laplace)
+    def joint_scores(self, cells: Cells, population: int) -> np.ndarray:
+        return from_tiles(self._joint_beliefs(make_block(cells), population).first[:, :-1], len(cells.flags))
+
+    def _joint_beliefs(self, block: Block, population: int) -> variational_rows.Beliefs:
+        return variational_rows.infer(block, self.columns[population], _JOINT_STEPS, None, self.laplace, _DAMPING)
 
     def _expected(
         self, beliefs: variational_rows.Beliefs, columns: variational_rows.Columns, wanted: np.ndarray

@@ -49,7 +49,7 @@ class Fitted:
     def scores(self, cells: Cells, population: int) -> np.ndarray:
         if self.layers:
             return self.layers[population].read(cells).scores
-        return self.stage.read(self.layout.cells(cells), population, np.zeros(0, int))[0]
+        return self.stage.joint_scores(self.layout.cells(cells), population)
 
     def predict(self, cells: Cells, population: int, level: float | None) -> np.ndarray:
         """(row, outcome, 3): a risk or mean, and the ends of its interval, which are meaningless without a level."""
