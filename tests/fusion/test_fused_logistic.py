@@ -350,7 +350,7 @@ def test_a_saved_model_gives_the_same_answers(data, tmp_path):
 @pytest.mark.parametrize("how", ["small unit", "named like a patient", "same as groups"])
 def test_a_file_names_no_unit_that_could_be_a_patient(how, tmp_path):
     names = "secret" + UNITS.X["hospital"].astype(str)
-    unit = "patient_id" if how == "named like a patient" else "site"
+    unit = "subject" if how == "named like a patient" else "site"
     if how == "small unit":
         names = UNITS.X["hospital"].astype(str).mask(UNITS.X.index < 7, "secret")
     X = UNITS.X.drop(columns="hospital").assign(**{unit: names})

@@ -1,7 +1,7 @@
 """Checks of an estimator's settings, and their form in a model file."""
 
 from collections.abc import Mapping, Sequence
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -20,15 +20,17 @@ def require_whole(name: str, value: object, least: int, most: int) -> None:
 
 
 def require_level(level: float) -> float:
-    if not 0 < level < 1:
+    if not (isinstance(level, Real) and 0 < level < 1):
         raise InputError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
     return level
 
 
 def as_seed(random_state: Any) -> int | None:
-    if random_state is None or isinstance(random_state, Integral):
-        return random_state  # type: ignore[return-value]
-    return int(np.random.default_rng(random_state).integers(2**63))
+    if isinstance(random_state, np.random.RandomState | np.random.Generator):
+        return int(np.random.default_rng(random_state).integers(2**63))
+    if random_state is not None:
+        require_whole("random_state", random_state, 0, 2**64 - 1)
+    return random_state
 
 
 def storable(settings: Mapping[str, Any]) -> dict[str, Any]:

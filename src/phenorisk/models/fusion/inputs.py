@@ -110,7 +110,7 @@ def read_training(
         frame = frame.drop(columns=_spelling(frame, unit))
         patients, private = _patients_in_units(patients, units, unit, notes)
         notes += _unit_notes(units, outcomes)
-        people = units if people is None and is_named_like_patient_id(unit) else people
+        people = units if people is None and _names_patients(unit) else people
     if people is not None and people.max() < SMALL_COUNT:
         raise InputError(f"The rows must come from more than {SMALL_COUNT} patients, however many rows each has.")
     units_are_patients = patients is None and len(private) and private.all()
@@ -208,13 +208,18 @@ def _learn_units(cells: pd.Series, n_exposures: int) -> tuple[np.ndarray, list[s
     return np.array([positions.get(level_key(label or ""), 0) for label in labels])[codes], [names[key] for key in keys]
 
 
+def _names_patients(unit: str) -> bool:
+    """As a unit, even a bare "subject" is a patient's id."""
+    return is_named_like_patient_id(unit) or is_named_like_patient_id(f"{unit} id")
+
+
 def _patients_in_units(
     patients: np.ndarray | None, units: np.ndarray, unit: str, notes: list[str]
 ) -> tuple[np.ndarray | None, np.ndarray]:
     """The patients to keep together, and which units are private."""
     n_units = units.max() + 1
     sizes = np.bincount(units if patients is None else np.unique(patients * n_units + units) % n_units)
-    if is_named_like_patient_id(unit):
+    if _names_patients(unit):
         sizes[:] = 1
     if (sizes == 1).all():
         notes.append("Each unit is one patient, so each patient's rows are divided between the two halves.")

@@ -4,7 +4,6 @@ import os
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
@@ -26,6 +25,7 @@ from phenorisk.models.hifm.prior import default_components
 from phenorisk.models.latent.cells import Cells, block_rows
 from phenorisk.models.latent.chains import Schedule
 from phenorisk.models.latent.diagnostics import judge
+from phenorisk.models.settings import as_seed, require_choice, require_level, require_whole, storable
 from phenorisk.numerics.runtime import Mapper, Runtime, threads
 from phenorisk.storage import ModelFile, write_model
 from phenorisk.tables import Kind, Schema
@@ -93,11 +93,9 @@ class HIFM(BaseEstimator):
         data = inputs.read_training(
             X, y, self.population, population, groups, self.column_kinds, not self.direct_effects
         )
-        seed = self.random_state
-        if seed is not None and not isinstance(seed, Integral):
-            seed = int(np.random.default_rng(seed).integers(2**63))
+        seed = as_seed(self.random_state)
         with threads(self.n_jobs) as mapper:
-            stage, layer = self._fit_stages(data, seed, mapper, runtime or Runtime())  # type: ignore[arg-type]
+            stage, layer = self._fit_stages(data, seed, mapper, runtime or Runtime())
         self._fitted = Fitted(data.layout, stage, layer, data.notes, inputs.class_labels(data.layout, y))
         self.study_: dict[str, Any] = {}
         return self
@@ -135,24 +133,21 @@ class HIFM(BaseEstimator):
 
     def check_settings(self) -> None:
         """Raise an InputError for a setting that `fit` would refuse."""
-        choices = {"inference": ("variational", "gibbs"), "factor_scores": ("gaussian", "laplace")}
-        for name, allowed in (choices | dict.fromkeys(["share_loadings", "direct_effects"], (True, False))).items():
-            if getattr(self, name) not in allowed:
-                raise InputError(f"{name} must be {allowed[0]!r} or {allowed[1]!r}, not {getattr(self, name)!r}.")
-        ranges = {"n_chains": (1, 64), "n_warmup": (0, 10**7), "n_draws": (8, 10**7)}
-        ranges |= {} if self.n_components is None else {"n_components": (1, MAX_COMPONENTS)}
-        if not isinstance(self.random_state, np.random.RandomState | np.random.Generator | None):
-            ranges["random_state"] = 0, 2**64 - 1
-        for name, (least, most) in ranges.items():
-            if not (isinstance(value := getattr(self, name), Integral) and least <= int(value) <= most):
-                raise InputError(f"{name} must be a whole number from {least} to {most:,}, not {value!r}.")
+        require_choice("inference", self.inference, ("variational", "gibbs"))
+        require_choice("factor_scores", self.factor_scores, ("gaussian", "laplace"))
+        for name in ("share_loadings", "direct_effects"):
+            require_choice(name, getattr(self, name), (True, False))
+        for name, least, most in (("n_chains", 1, 64), ("n_warmup", 0, 10**7), ("n_draws", 8, 10**7)):
+            require_whole(name, getattr(self, name), least, most)
+        if self.n_components is not None:
+            require_whole("n_components", self.n_components, 1, MAX_COMPONENTS)
         if self.factor_scores == "laplace" and self.inference != "gibbs":
             raise InputError('factor_scores="laplace" needs inference="gibbs".')
 
     def predict_risk(self, X: Any, *, population: Any = None, level: float = 0.95) -> pd.DataFrame:
         """risk_<outcome>, _low and _high for each row; mean_<outcome> for a continuous outcome, in its own units."""
         layout = self._model.layout
-        summary, index = self._predict(X, population, _checked(level))
+        summary, index = self._predict(X, population, require_level(level))
         prefixes = np.where(layout.binary, "risk", "mean")
         names = [f"{p}_{o}{end}" for p, o in zip(prefixes, layout.outcome_names, strict=True) for end in _ENDS]
         return pd.DataFrame(summary.reshape(len(index), -1), index, names)
@@ -193,8 +188,7 @@ class HIFM(BaseEstimator):
         layout, layers = self._model.layout, self._model.layers
         if not layers:
             raise InputError("Only a model with direct_effects=True has reasons.")
-        if not (isinstance(n_reasons, Integral) and n_reasons >= 1):
-            raise InputError(f"n_reasons must be a whole number of at least 1, not {n_reasons!r}.")
+        require_whole("n_reasons", n_reasons, 1, inputs.MAX_COLUMNS)
         count = min(n_reasons, len(layout.predictors.columns))
         table, index = self._map_rows(
             X, population, lambda rows, code: results.reasons(layout, layers[code], rows, count)
@@ -221,8 +215,8 @@ class HIFM(BaseEstimator):
         if self._model.layers:
             if latent:
                 raise InputError("Only a model with direct_effects=False has latent coefficients.")
-            return results.layer_coefficients(self._model.layout, self._model.layers, _checked(level))
-        return results.implied_coefficients(self._model.layout, self._model.stage, _checked(level), latent)
+            return results.layer_coefficients(self._model.layout, self._model.layers, require_level(level))
+        return results.implied_coefficients(self._model.layout, self._model.stage, require_level(level), latent)
 
     def covariance(self, population: str | None = None) -> pd.DataFrame:
         """A population's covariance: in their own units for continuous columns, on the latent scale for binary."""
@@ -233,7 +227,7 @@ class HIFM(BaseEstimator):
 
     def loadings(self, *, level: float = 0.95) -> pd.DataFrame:
         """Aligned loadings with intervals, in standard deviations or on a binary column's latent scale."""
-        return results.loadings(self._model.layout, self._model.stage, _checked(level))
+        return results.loadings(self._model.layout, self._model.stage, require_level(level))
 
     def factors(self) -> pd.DataFrame:
         """Each population's factors: their weight, the share of variance explained, and whether data support them."""
@@ -285,10 +279,7 @@ class HIFM(BaseEstimator):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a file that `phenorisk.load` reads. It holds no patient's row, id or scores."""
         metadata, arrays = self._model.to_parts()
-        settings = {
-            name: value.item() if isinstance(value, np.generic) else value for name, value in self.get_params().items()
-        }
-        settings |= {"n_jobs": None} | ({} if isinstance(self.random_state, Integral) else {"random_state": None})
+        settings = storable(self.get_params())
         write_model(path, ModelFile("hifm", metadata | {"settings": settings, "study": self.study_}, arrays))
 
     @classmethod
@@ -376,9 +367,3 @@ class HIFM(BaseEstimator):
 
 
 _ENDS = ("", "_low", "_high")
-
-
-def _checked(level: float) -> float:
-    if not (isinstance(level, Real) and 0 < level < 1):
-        raise InputError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
-    return level
