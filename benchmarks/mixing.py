@@ -1,4 +1,4 @@
-"""Effective draws a second of the published model on diabetes130: the plain sampler, and with the extra moves."""
+"""Effective draws of the published model, from the plain sampler and with the extra moves."""
 
 import argparse
 import time
@@ -16,6 +16,7 @@ from phenorisk.models.hifm.gibbs import Sampler
 from phenorisk.models.latent.chains import Schedule
 from phenorisk.models.latent.diagnostics import r_hat_and_ess
 from phenorisk.numerics.runtime import threads
+from phenorisk.simulate.factors import paper_truth
 
 SAMPLERS = {
     "plain": Sampler(share_loadings=False, relaxation=0.0, extra_moves=False),
@@ -49,6 +50,19 @@ def measure(sampler, n_train, split, schedule, n_test=3000):
     return row
 
 
+def on_the_papers_simulation(sampler, schedule):
+    """The median ESS of each kind of quantity that the verdict checks."""
+    rng, populations = np.random.default_rng(0), np.repeat([0, 1], [400, 600])
+    table = paper_truth(50, 0, rng).sample(populations, rng)
+    data = inputs.read_training(table[:, 1:], table[:, 0], None, populations, None, None, joint=True)
+    cells = data.layout.cells(data.predictors, data.outcomes)
+    stage = sample_posterior(cells, data.populations, 20, sampler, schedule, 0, map, Runtime())
+    return {
+        name: np.median(r_hat_and_ess(draws.reshape(*draws.shape[:2], -1))[1])
+        for name, draws in results.invariant_draws(data.layout, stage).items()
+    }
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--n-train", type=int, default=20_000)
@@ -56,3 +70,5 @@ if __name__ == "__main__":
     rows = {name: measure(sampler, parser.parse_args().n_train, 0, schedule) for name, sampler in SAMPLERS.items()}
     table = pd.DataFrame(rows).T
     show("3,000 sweeps after 500, on one thread", table.assign(gain=table["ESS/s"] / table["ESS/s"]["plain"]), 4)
+    rows = {name: on_the_papers_simulation(sampler, schedule) for name, sampler in SAMPLERS.items()}
+    show("Median ESS in the paper's continuous simulation", pd.DataFrame(rows).T, 0)
