@@ -182,6 +182,14 @@ def test_coefficients_are_on_their_stated_scale(default, training):
         assert table.loc[key, "estimate"] == pytest.approx(truth, rel=0.2)
 
 
+def test_populations_compare_a_category_with_the_same_level(rng):
+    older = np.arange(1000) < 300
+    x = pd.DataFrame({"operation": np.where(older, "hip", "hernia")}).mask(rng.random((1000, 1)) < 0.4, "knee")
+    x.iloc[:30] = "hernia"
+    table = HIFM(random_state=0).fit(x, rng.random(1000) < 0.2, population=older).coefficients()
+    assert set(table["scale"]) == {"log-odds, vs hernia"}
+
+
 @pytest.mark.parametrize("n_reasons", [1, 3, 50])
 def test_reasons_add_up_to_the_prediction(default, new, n_reasons):
     x = new[0].assign(age=new[0]["age"].mask(new[0].index % 5 == 0))

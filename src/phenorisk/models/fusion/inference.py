@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-import pandas as pd
 from scipy.special import expit, fdtrc
 
 from phenorisk.errors import SMALL_COUNT
@@ -88,7 +87,7 @@ def count_people(sets: np.ndarray, n_sets: int, chosen: np.ndarray, people: np.n
     """How many patients each set of rows has among the `chosen` rows."""
     members, size = sets[chosen], sets.max(initial=0) + 1
     if people is not None:
-        members = pd.unique(people[chosen] * size + members) % size
+        members = np.unique(people[chosen] * size + members) % size
     return np.bincount(members, minlength=n_sets)[:n_sets]
 
 

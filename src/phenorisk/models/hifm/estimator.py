@@ -183,7 +183,7 @@ class HIFM(BaseEstimator):
         """Each row's main reasons: contributions that sum to its log-odds, or to a continuous outcome's mean.
 
         "(baseline)" is the population's reference patient, with its mean of each number and its most common value of
-        each flag and category. `filled` marks a predictor whose value was missing.
+        each flag. `filled` marks a predictor whose value was missing.
         """
         layout, layers = self._model.layout, self._model.layers
         if not layers:

@@ -9,15 +9,15 @@ from phenorisk.models.latent.cells import Cells
 def reference_patients(cells: Cells, sources: np.ndarray, populations: np.ndarray) -> np.ndarray:
     """(population, 2, plain column): a typical patient, and how far each number is moved to measure its effect.
 
-    The patient has the population's mean of each number and its most common value of each flag and category.
+    The patient has the population's mean of each number and its most common value of each flag. A category's level is
+    the whole cohort's most common, so that populations' coefficients can be compared.
     Means and steps are rounded, so that they give away no patient's value.
     """
-    n_flags = cells.flags.shape[1]
+    n_flags, present = cells.flags.shape[1], (cells.flags == 1).sum(axis=0)
     references = np.zeros((populations.max() + 1, 2, cells.n_columns))
     for population, (typical, step) in enumerate(references):
         flags, numbers = cells.take(populations == population)
-        present = (flags == 1).sum(axis=0)
-        typical[:n_flags] = present > (flags == 0).sum(axis=0)
+        typical[:n_flags] = (flags == 1).sum(axis=0) > (flags == 0).sum(axis=0)
         for source in np.flatnonzero(np.bincount(sources) > 1):
             levels = np.flatnonzero(sources == source)
             typical[levels] = levels == levels[present[levels].argmax()]
