@@ -15,7 +15,7 @@ def require_choice(name: str, value: object, allowed: Sequence[object]) -> None:
 
 
 def require_whole(name: str, value: object, least: int, most: int) -> None:
-    if not (isinstance(value, Integral) and least <= int(value) <= most):
+    if isinstance(value, bool) or not (isinstance(value, Integral) and least <= int(value) <= most):
         raise InputError(f"{name} must be a whole number from {least} to {most:,}, not {value!r}.")
 
 

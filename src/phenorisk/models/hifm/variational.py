@@ -215,31 +215,33 @@ def _whiten(fit: Approximation, scatter: np.ndarray) -> None:
     fit.score_map = np.linalg.inv(basis)
 
 
-def set_weak_factors_apart(fit: Approximation, sizes: np.ndarray) -> np.ndarray:
-    """Rotate each weak direction into a factor of its own. Returns which (population, factor) the data support."""
-    supported, basis = fit.weights > 0, np.stack([np.eye(fit.loadings.shape[2])] * len(sizes))
+def _weak_directions(
+    fit: Approximation, sizes: np.ndarray, at_most: int, lenience: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """A basis in which each weak direction is a factor of its own, and which (population, factor) those are."""
+    basis, weak = np.stack([np.eye(fit.loadings.shape[2])] * len(sizes)), np.zeros(fit.weights.shape, bool)
     for population, size in enumerate(sizes):
-        on, n_rows = np.flatnonzero(supported[population]), fit.effective_rows(population, size)
+        on, n_rows = np.flatnonzero(fit.weights[population] > 0), lenience * fit.effective_rows(population, size)
         rotation, off = unsupported_factors(
-            fit.loadings[population][:, on], fit.information[population], n_rows, len(on)
+            fit.loadings[population][:, on], fit.information[population], n_rows, at_most
         )
-        basis[population][np.ix_(on, on)], supported[population, on[off]] = rotation, False
-        fit.weights[population, on] = fit.weights[population, on] @ rotation**2
+        basis[population][np.ix_(on, on)], weak[population, on[off]] = rotation, True
+    return basis, weak
+
+
+def set_weak_factors_apart(fit: Approximation, sizes: np.ndarray) -> np.ndarray:
+    """Rotate weak directions apart, but keep them. Returns which (population, factor) the data support."""
+    basis, weak = _weak_directions(fit, sizes, fit.weights.shape[1], 1)
+    supported = (fit.weights > 0) & ~weak
+    fit.weights = (fit.weights[:, None] @ basis[:, :-1, :-1] ** 2)[:, 0]
     _change_basis(fit, basis)
     return supported
 
 
 def _drop_factors(fit: Approximation, sizes: np.ndarray) -> bool:
     """Switch off what a population has no evidence for, and forget factors that are off everywhere."""
-    was_on = fit.weights > 0
-    basis = np.stack([np.eye(fit.loadings.shape[2])] * len(sizes))
-    for population, size in enumerate(sizes):
-        on = np.flatnonzero(was_on[population])
-        borrowed = fit.effective_rows(population, size) * (_LENIENCE if fit.keep_weak else 1)
-        rotation, off = unsupported_factors(fit.loadings[population][:, on], fit.information[population], borrowed, 1)
-        basis[population][np.ix_(on, on)] = rotation
-        basis[population][:, on[off]] = 0
-        fit.weights[population, on[off]] = 0
+    basis, weak = _weak_directions(fit, sizes, 1, _LENIENCE if fit.keep_weak else 1)
+    basis.mT[:, :-1][weak], fit.weights[weak] = 0, 0
     _change_basis(fit, basis)
     fit.score_map = basis.mT @ fit.score_map
     alive = (fit.weights > 0).any(axis=0)
@@ -247,4 +249,4 @@ def _drop_factors(fit: Approximation, sizes: np.ndarray) -> bool:
     fit.loadings, fit.covariance = fit.loadings[..., kept], fit.covariance[..., kept, :][..., kept]
     fit.weights, fit.local_precision = fit.weights[:, alive], fit.local_precision[:, alive]
     fit.score_map = fit.score_map[:, kept]
-    return bool(was_on.sum() > (fit.weights > 0).sum())
+    return bool(weak.any())

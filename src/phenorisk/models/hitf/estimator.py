@@ -4,7 +4,6 @@ import os
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
-from numbers import Integral
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
@@ -18,6 +17,7 @@ from phenorisk.models.hitf import fitting, inputs, links, rank, results
 from phenorisk.models.hitf.em import Solver
 from phenorisk.models.hitf.fitted import Fitted
 from phenorisk.models.hitf.records import Factors
+from phenorisk.models.settings import require_choice, require_whole, storable
 from phenorisk.numerics.runtime import Runtime, threads
 from phenorisk.storage import ModelFile, write_model
 
@@ -103,18 +103,17 @@ class HITF(TransformerMixin, BaseEstimator):
 
     def check_settings(self) -> None:
         """Raise an InputError for a setting that `fit` would refuse."""
-        if self.scale not in ("learned", "tied"):
-            raise InputError(f"scale must be 'learned' or 'tied', not {self.scale!r}.")
+        require_choice("scale", self.scale, ("learned", "tied"))
         if not isinstance(kinds := self.kinds or {}, Mapping) or set(kinds.values()) - {"binary", "count"}:
             raise InputError(f"kinds must give 'binary' or 'count' for a view's name, not {self.kinds!r}.")
         if not isinstance(views := self.views or {}, Mapping) or not all(
             isinstance(columns, Iterable) and not isinstance(columns, str) for columns in views.values()
         ):
             raise InputError("views must give a list of columns for each view's name.")
-        _require_whole("n_starts", self.n_starts, 100)
+        require_whole("n_starts", self.n_starts, 1, 100)
         for name, most in {"min_patients": 10**9, "n_components": MAX_COMPONENTS}.items():
             if (value := getattr(self, name)) is not None:
-                _require_whole(name, value, most)
+                require_whole(name, value, 1, most)
 
     def check_data(self, X: Any, *, groups: Any = None) -> inputs.Cohort:
         """Raise an InputError for anything that `fit` would refuse. The result's `notes` are the treatments."""
@@ -155,7 +154,7 @@ class HITF(TransformerMixin, BaseEstimator):
     def phenotype_items(self, top: int | None = 10) -> pd.DataFrame:
         """Each phenotype's `top` items in each view. `lift` is the weight over the item's share among everyone."""
         if top is not None:
-            _require_whole("top", top, inputs.MAX_ITEMS)
+            require_whole("top", top, 1, inputs.MAX_ITEMS)
         return results.phenotype_items(self._model, top)
 
     def weights(self, view: str) -> pd.DataFrame:
@@ -211,13 +210,13 @@ class HITF(TransformerMixin, BaseEstimator):
     def plot_phenotypes(self, n_phenotypes: int = 9, top: int = 5) -> "Figure":
         from phenorisk.plots.phenotypes import plot_phenotypes
 
-        _require_whole("n_phenotypes", n_phenotypes, MAX_COMPONENTS)
+        require_whole("n_phenotypes", n_phenotypes, 1, MAX_COMPONENTS)
         return plot_phenotypes(self.phenotypes().head(n_phenotypes), self.phenotype_items(top))
 
     def plot_links(self, source: str | None = None, target: str | None = None, top: int = 20) -> "Figure":
         from phenorisk.plots.phenotypes import plot_links
 
-        _require_whole("top", top, 200)
+        require_whole("top", top, 1, 200)
         return plot_links(self.links(source, target), top=top)
 
     def as_saved(self) -> Self:
@@ -241,9 +240,7 @@ class HITF(TransformerMixin, BaseEstimator):
             _warn([f"Items that {SMALL_COUNT} or fewer patients have are not saved ({n_rare:,} of them)."])
         if self.personal_:
             _warn([f"These rest on {SMALL_COUNT} or fewer patients, and are not saved: {', '.join(self.personal_)}."])
-        settings = {name: _plain(value) for name, value in saved.get_params().items() if name != "random_state"}
-        seed = int(self.random_state) if isinstance(self.random_state, Integral) else None
-        settings |= {"n_jobs": None, "random_state": seed}
+        settings = storable({name: _plain(value) for name, value in saved.get_params().items()})
         write_model(path, ModelFile("hitf", metadata | {"settings": settings}, arrays))
 
     @classmethod
@@ -326,11 +323,6 @@ class HITF(TransformerMixin, BaseEstimator):
 def _warn(notes: Iterable[str]) -> None:
     for note in notes:
         warnings.warn(note, InputWarning, stacklevel=3)
-
-
-def _require_whole(name: str, value: Any, most: int) -> None:
-    if isinstance(value, bool) or not (isinstance(value, Integral) and 1 <= int(value) <= most):
-        raise InputError(f"{name} must be a whole number from 1 to {most:,}, not {value!r}.")
 
 
 def _plain(value: Any) -> Any:
