@@ -6,9 +6,9 @@ import pandas as pd
 
 from phenorisk.errors import InputError
 from phenorisk.study.columns import find_columns
-from phenorisk.study.expression import Condition
 from phenorisk.study.findings import Findings, count_rows
 from phenorisk.tables.cells import to_levels
+from phenorisk.tables.expression import Condition
 
 TARGET, OTHER, ALL = "target", "other", "all"
 

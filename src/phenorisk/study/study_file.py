@@ -8,6 +8,7 @@ from typing import Any, Literal, Self, get_args, get_origin
 from pydantic import Field, ValidationError, model_validator
 
 from phenorisk.errors import InputError
+from phenorisk.study.evaluation_settings import Audit, Referral, Split
 from phenorisk.study.factor_settings import Factors
 from phenorisk.study.phenotype_settings import Phenotypes
 from phenorisk.study.settings import Settings
@@ -41,14 +42,6 @@ class Populations(Settings):
         return self
 
 
-class Audit(Settings):
-    groups: list[str] = Field(default=[])
-
-
-class Split(Settings):
-    test_share: float = Field(default=0.25, gt=0, lt=1)
-
-
 class ModelSettings(Settings):
     """Arguments of HIFM. The model has the defaults and the limits."""
 
@@ -77,6 +70,7 @@ class Study(Settings):
     audit: Audit = Audit()
     left_out: dict[str, str] = Field(default={})
     split: Split = Split()
+    referral: Referral | None = None
     model: ModelSettings = ModelSettings()
     phenotypes: Phenotypes | None = None
     factors: Factors | None = None

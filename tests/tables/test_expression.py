@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from phenorisk.errors import InputError
-from phenorisk.study.expression import Condition
+from phenorisk.tables.expression import Condition
 
 TABLE = pd.DataFrame(
     {
