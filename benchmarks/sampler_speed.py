@@ -19,6 +19,7 @@ from phenorisk.models.hifm import sampling
 from phenorisk.models.hifm.gibbs import Sampler
 from phenorisk.models.hifm.variational import fit_variational
 from phenorisk.models.latent.cells import Cells
+from phenorisk.models.latent.chains import sampler_rows
 from phenorisk.numerics.runtime import keys, threads
 from phenorisk.simulate.factors import paper_truth
 from tests.twins.gibbs import PlainGibbs
@@ -54,12 +55,13 @@ def records(n_rows, prevalences=(0.003, 0.3)):
 def warm_sweep(cells, populations, mapper):
     """A call that runs one more sweep, with every move on."""
     guess = fit_variational(cells.take(np.s_[:5000]), populations[:5000], K, False, 0, mapper, Runtime())
-    rows, state = sampling.start_chain(cells, populations, guess, K, np.random.default_rng(0), mapper)
+    start, state = sampling.start_chain(guess, K, cells.flags.shape[1], np.random.default_rng(0))
+    rows = sampler_rows(cells, populations, start, mapper, Runtime())
     indices = itertools.count()
 
     def sweep():
         index = next(indices)
-        sampling.sweep(Sampler(share_loadings=False), rows, state, keys(0, index, count=len(rows.blocks) + 1), index)
+        sampling.sweep(Sampler(share_loadings=False), rows, state, keys(0, index, count=len(rows) + 1), index)
 
     seconds(sweep, 40)
     return sweep

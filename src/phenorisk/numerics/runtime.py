@@ -6,11 +6,14 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 import numpy as np
 import scipy.linalg  # noqa: F401  Loads the BLAS that kernels call, so that the controller below finds it.
 from threadpoolctl import ThreadpoolController
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 Step = Callable[[Any, Any, Any, np.uint64], tuple[Any, tuple]]
 """step(block, state, parameters, key) -> (state, summary), where a summary is a named tuple of sums."""
@@ -23,10 +26,13 @@ Mapper = Callable[..., Iterator[Any]]
 class Runtime:
     """Settings that change how a fit runs, never its answer.
 
+    `client` is a Dask client, whose workers then hold the rows. `device` is where the Gibbs samplers' rows are.
     `checkpoint` is a file in which a long fit keeps its state every `checkpoint_seconds`; the same fit started
     again resumes from it. `progress` is called with (stage, done, total).
     """
 
+    client: "Client | None" = None
+    device: Literal["cpu", "cuda"] = "cpu"
     checkpoint: str | os.PathLike[str] | None = None
     checkpoint_seconds: float = 30.0
     progress: Callable[[str, int, int], None] | None = None
@@ -58,6 +64,22 @@ def keys(seed: int, *position: int, count: int) -> np.ndarray:
     return np.random.SeedSequence(seed, spawn_key=position).generate_state(count, np.uint64)
 
 
+class SamplerRows(Protocol):
+    """All that a Gibbs sampler asks of its rows, wherever they are."""
+
+    def __len__(self) -> int:
+        """How many blocks there are, and so how many keys a pass takes."""
+
+    def run(self, step: Step, parameters: Sequence[Any], block_keys: np.ndarray) -> list[Any]:
+        """Each group's total summary."""
+
+    def get_states(self) -> list[Any]:
+        """Each block's state, as a named tuple of arrays in this process's memory."""
+
+    def set_states(self, states: Sequence[Any]) -> None:
+        """The inverse of `get_states`."""
+
+
 @dataclass
 class RowBlocks:
     """Blocks of rows, each in one group (a population), and the state that each keeps between passes."""
@@ -66,6 +88,15 @@ class RowBlocks:
     groups: Sequence[int]
     states: list[Any]
     mapper: Mapper = map
+
+    def __len__(self) -> int:
+        return len(self.groups)
+
+    def get_states(self) -> list[Any]:
+        return list(self.states)
+
+    def set_states(self, states: Sequence[Any]) -> None:
+        self.states = list(states)
 
     def run(self, step: Step, parameters: Sequence[Any], block_keys: np.ndarray | None = None) -> list[Any]:
         """Map `step` over the blocks with their group's parameters; return each group's total summary.

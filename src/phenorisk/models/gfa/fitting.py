@@ -1,6 +1,7 @@
 """From a table to a posterior: the best of some variational restarts, and chains that start from it."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -11,12 +12,12 @@ from phenorisk.models.gfa.prior import column_runs, make_prior
 from phenorisk.models.gfa.rows import DAMPING
 from phenorisk.models.gfa.variational import search
 from phenorisk.models.latent.alignment import correlations, match_factors
-from phenorisk.models.latent.cells import Block, Cells, from_tiles, make_blocks
-from phenorisk.models.latent.chains import Schedule, run_chains
+from phenorisk.models.latent.cells import Block, Cells, from_tiles
+from phenorisk.models.latent.chains import RowStart, Schedule, run_chains
 from phenorisk.models.latent.checkpoint import Checkpoint, fingerprint
 from phenorisk.models.latent.sampled_rows import RowState, start_rows
 from phenorisk.models.latent.variational_rows import independent_columns, infer
-from phenorisk.numerics.runtime import Mapper, RowBlocks, Runtime
+from phenorisk.numerics.runtime import Mapper, Runtime
 
 SAME_FACTOR = 0.8
 """Two fits hold the same factor if its scores correlate at least this well."""
@@ -82,12 +83,15 @@ def sample_posterior(
     sampler = Sampler(guess.views, column_runs(guess.views), make_prior(guess.activity.shape[1]))
     plain = replace(sampler, relaxation=0.0)
     draws = run_chains(
-        lambda seed, chain: _start_chain(cells, guess, np.random.default_rng([seed, chain]), mapper),
+        cells,
+        np.zeros(len(cells.flags), int),
+        partial(_start_chain, guess),
         lambda rows, state, keys, index: (plain if index < _PLAIN_SWEEPS else sampler).sweep(rows, state, keys),
         lambda state: {"loadings": state.loadings, "noise_variance": state.noise_variance, "active": state.active},
         schedule,
         int(np.random.default_rng(seed).integers(2**63)),
         Checkpoint(runtime, fingerprint((schedule, seed), (*cells, guess.views, guess.mean))),
+        mapper,
         runtime,
     )
     if not all(np.isfinite(values).all() for values in draws.values()):
@@ -103,9 +107,7 @@ def sample_posterior(
     )
 
 
-def _start_chain(
-    cells: Cells, guess: Posterior, rng: np.random.Generator, mapper: Mapper
-) -> tuple[RowBlocks, Parameters]:
+def _start_chain(guess: Posterior, rng: np.random.Generator) -> tuple[RowStart, Parameters]:
     """The variational fit, with its switches rounded and its loadings scattered by twice their uncertainty."""
     active = guess.activity > 0.5
     loadings = guess.mean + 2 * np.sqrt(guess.variance) * rng.standard_normal(guess.mean.shape)
@@ -116,7 +118,7 @@ def _start_chain(
     def start(block: Block, _: int) -> RowState:
         return start_rows(block, infer(block, columns, 5, damping=DAMPING).first[:, :-1])
 
-    return make_blocks(cells, np.zeros(len(cells.flags), int), start, mapper), state
+    return start, state
 
 
 def align(draws: dict[str, np.ndarray], guess: Posterior) -> None:

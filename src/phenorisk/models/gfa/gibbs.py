@@ -11,7 +11,7 @@ from phenorisk.models.gfa.prior import Prior
 from phenorisk.models.latent.sampled_rows import RowSums, row_parameters, sample_rows
 from phenorisk.models.latent.updates import draw_noise_variance, squared_errors, stretch_latents
 from phenorisk.numerics.compiled import kernel
-from phenorisk.numerics.runtime import RowBlocks
+from phenorisk.numerics.runtime import SamplerRows
 
 
 class Parameters(NamedTuple):
@@ -41,7 +41,7 @@ class Sampler:
     relaxation: float = -0.9
     extra_moves: bool = True
 
-    def sweep(self, rows: RowBlocks, state: Parameters, keys: np.ndarray) -> None:
+    def sweep(self, rows: SamplerRows, state: Parameters, keys: np.ndarray) -> None:
         """Update everything once. `keys` has one key for each block, and a last one for the parameters."""
         loadings, noise_variance, active, score_map, latent_scale = state
         inputs = row_parameters(loadings, noise_variance, score_map, latent_scale, self.relaxation, False)

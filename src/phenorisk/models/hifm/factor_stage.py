@@ -9,13 +9,13 @@ from scipy.special import ndtr
 
 from phenorisk.models.hifm import sampling
 from phenorisk.models.hifm.gibbs import Sampler
-from phenorisk.models.hifm.variational import Approximation, fit_variational, set_weak_factors_apart
+from phenorisk.models.hifm.variational import fit_variational, set_weak_factors_apart
 from phenorisk.models.latent import variational_rows
 from phenorisk.models.latent.cells import Block, Cells, from_tiles, make_block
 from phenorisk.models.latent.chains import Schedule, run_chains
 from phenorisk.models.latent.checkpoint import Checkpoint, fingerprint
 from phenorisk.numerics import packed
-from phenorisk.numerics.runtime import Mapper, RowBlocks, Runtime
+from phenorisk.numerics.runtime import Mapper, Runtime
 
 _SCORING_STEPS = 5
 _JOINT_STEPS, _DAMPING = 30, 0.4
@@ -152,12 +152,15 @@ def sample_posterior(
     checkpoint = Checkpoint(runtime, fingerprint((k, sampler, schedule, seed), (*cells, populations)))
     guess = fit_variational(cells, populations, k, sampler.share_loadings, seed or 0, mapper, runtime)
     draws = run_chains(
-        partial(_start, cells, populations, guess, k, mapper),
+        cells,
+        populations,
+        partial(sampling.start_chain, guess, k, cells.flags.shape[1]),
         partial(sampling.sweep, sampler),
         sampling.observe,
         schedule,
         int(np.random.default_rng(seed).integers(2**63)),
         checkpoint,
+        mapper,
         runtime,
     )
     if not all(np.isfinite(values).all() for values in draws.values()):
@@ -174,9 +177,3 @@ def sample_posterior(
         laplace=sampler.laplace,
         draws=draws,
     ).tidied()
-
-
-def _start(
-    cells: Cells, populations: np.ndarray, guess: Approximation, k: int, mapper: Mapper, seed: int, chain: int
-) -> tuple[RowBlocks, sampling.Parameters]:
-    return sampling.start_chain(cells, populations, guess, k, np.random.default_rng([seed, chain]), mapper)

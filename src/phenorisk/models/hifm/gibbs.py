@@ -9,7 +9,7 @@ from phenorisk.models.hifm import conditionals, moves
 from phenorisk.models.hifm.prior import Prior
 from phenorisk.models.latent import updates
 from phenorisk.models.latent.sampled_rows import RowSums, row_parameters, sample_rows
-from phenorisk.numerics.runtime import RowBlocks
+from phenorisk.numerics.runtime import SamplerRows
 
 
 class Parameters(NamedTuple):
@@ -47,7 +47,7 @@ class Sampler:
     extra_moves: bool = True
     prior: Prior = Prior()  # noqa: RUF009  A named tuple is immutable.
 
-    def sweep(self, rows: RowBlocks, state: Parameters, keys: np.ndarray) -> None:
+    def sweep(self, rows: SamplerRows, state: Parameters, keys: np.ndarray) -> None:
         """Update everything once. `keys` has one key for each block, and a last one for the parameters."""
         inputs = [
             row_parameters(state.loadings(population), *rest, self.relaxation, self.laplace)

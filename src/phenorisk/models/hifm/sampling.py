@@ -7,20 +7,19 @@ import numpy as np
 from phenorisk.models.hifm.gibbs import Parameters, Sampler
 from phenorisk.models.hifm.variational import Approximation
 from phenorisk.models.latent import variational_rows
-from phenorisk.models.latent.cells import TILE, Block, Cells, make_blocks
+from phenorisk.models.latent.cells import TILE, Block
+from phenorisk.models.latent.chains import RowStart
 from phenorisk.models.latent.evidence import unsupported_factors
 from phenorisk.models.latent.sampled_rows import RowState, start_rows
 from phenorisk.models.latent.start import nearest_rotation
-from phenorisk.numerics.runtime import Mapper, RowBlocks
+from phenorisk.numerics.runtime import SamplerRows
 
 _SPARE_WEIGHT = 1e-3
 _PLAIN_SWEEPS = 20
 """Overrelaxation keeps a chain's distance from equilibrium for a long time, so plain sweeps go first."""
 
 
-def start_chain(
-    cells: Cells, populations: np.ndarray, guess: Approximation, k: int, rng: np.random.Generator, mapper: Mapper
-) -> tuple[RowBlocks, Parameters]:
+def start_chain(guess: Approximation, k: int, n_flags: int, rng: np.random.Generator) -> tuple[RowStart, Parameters]:
     """The variational fit, with spare factors added and its loadings scattered by twice their uncertainty."""
     n_populations, p, width = guess.loadings.shape
     found = np.append(np.arange(width - 1), k)
@@ -39,7 +38,7 @@ def start_chain(
         noise_variance=guess.noise_variance.copy(),
         similarity=np.array(guess.similarity),
         score_map=np.stack([np.eye(k + 1)] * n_populations),
-        latent_scale=np.ones((n_populations, cells.flags.shape[1])),
+        latent_scale=np.ones((n_populations, n_flags)),
     )
     columns = list(map(variational_rows.columns, guess.loadings, guess.noise_variance))
 
@@ -48,10 +47,10 @@ def start_chain(
         scores[:, : width - 1] = variational_rows.infer(block, columns[population], 3).first[:, :-1]
         return start_rows(block, scores)
 
-    return make_blocks(cells, populations, start, mapper), state
+    return start, state
 
 
-def sweep(sampler: Sampler, rows: RowBlocks, state: Parameters, keys: np.ndarray, index: int) -> None:
+def sweep(sampler: Sampler, rows: SamplerRows, state: Parameters, keys: np.ndarray, index: int) -> None:
     (replace(sampler, relaxation=0.0) if index < _PLAIN_SWEEPS else sampler).sweep(rows, state, keys)
 
 
