@@ -33,6 +33,8 @@ class ReportContent:
     `cohort` has the columns split ("train" or "test"), population, outcome, rows (with the outcome known) and events
     (NaN for a continuous outcome). The four model tables are those that a fitted model's methods of the same names
     return, and any of them may be empty. The texts are shown as given, so they must hold no small count.
+    So is `drift`, which compares the rows with a frozen model's training rows: a cohort with no "train" rows makes the
+    report that of a validation.
     """
 
     title: str
@@ -47,6 +49,9 @@ class ReportContent:
     leaks: list[Leak] = field(default_factory=list)
     settings: dict[str, str] = field(default_factory=dict)
     sections: list[Section] = field(default_factory=list)
+    drift: pd.DataFrame = field(default_factory=pd.DataFrame)
+    recalibration: pd.DataFrame = field(default_factory=pd.DataFrame)
+    simulated: bool = False
 
     @property
     def models(self) -> tuple[str, ...]:

@@ -26,7 +26,8 @@ def write_report(directory: str | os.PathLike[str], content: ReportContent) -> N
     details |= {name: table for section in content.sections for name, table in section.tables.items()}
     for name, table in (results | details).items():
         write_csv(table, folder / "tables" / f"{name}.csv")
-    summary = {"title": content.title, "models": content.models, "verdict": content.verdict}
+    summary: dict[str, object] = {"title": content.title, "models": content.models, "verdict": content.verdict}
+    summary["simulated"] = content.simulated
     summary |= {section.name: section.headline for section in content.sections}
     records = {
         name: table.astype(object).where(table.notna(), None).to_dict("records") for name, table in results.items()
@@ -45,6 +46,8 @@ def _risk_tables(content: ReportContent, published: Published) -> tuple[dict[str
         "differences": published.differences,
         "leaks": pd.DataFrame(map(asdict, content.leaks), columns=["predictor", "outcome", "reason"]),
     }
+    validation = {"drift": content.drift, "recalibration": content.recalibration}
+    results |= {name: table for name, table in validation.items() if len(table)}
     details = {
         "curves": published.curves,
         "coefficients": content.coefficients,

@@ -52,6 +52,8 @@ def render_page(content: ReportContent, published: Published | None) -> str:
         sections=sections,
         notes=content.notes,
         leaks=content.leaks,
+        drift=content.drift,
+        simulated=content.simulated,
         settings=content.settings,
         metric_names=wording.METRIC_NAMES,
         small_count=SMALL_COUNT,

@@ -1,5 +1,6 @@
 """Gather what a study's report shows."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -15,10 +16,10 @@ from phenorisk.study.study_file import Study
 
 
 def risk_content(study: Study, cohort: Cohort, risk: RiskResult) -> ReportContent:
-    model = risk.model
+    model, splits = risk.model, {"train": cohort.train, "test": cohort.test}
     return ReportContent(
         title=study.title,
-        cohort=_count_cohort(study, cohort),
+        cohort=count_cohort(cohort.outcomes, study.outcomes, cohort.populations, splits),
         evaluation=risk.evaluation,
         coefficients=model.coefficients(),
         loadings=model.loadings(),
@@ -49,14 +50,17 @@ def summarise(content: ReportContent) -> list[str]:
     return [table, f"{headline(published, models)}\n{content.verdict}"]
 
 
-def _count_cohort(study: Study, cohort: Cohort) -> pd.DataFrame:
+def count_cohort(
+    outcomes: pd.DataFrame, kinds: Mapping[str, str], populations: pd.Series, splits: Mapping[str, np.ndarray]
+) -> pd.DataFrame:
+    """`ReportContent.cohort`. `splits` has the positions of the "test" rows, and of the "train" rows if any."""
     records = []
-    for split, rows in (("train", cohort.train), ("test", cohort.test)):
-        for population in sorted(set(cohort.populations)):
-            outcomes = cohort.outcomes.iloc[rows][cohort.populations.iloc[rows] == population]
-            for name, kind in study.outcomes.items():
-                events = outcomes[name].sum() if kind == "binary" else np.nan
-                records.append((split, population, name, outcomes[name].count(), events))
+    for split, rows in splits.items():
+        for population in sorted(set(populations)):
+            part = outcomes.iloc[rows[populations.to_numpy()[rows] == population]]
+            for name, kind in kinds.items():
+                events = part[name].sum() if kind == "binary" else np.nan
+                records.append((split, population, name, part[name].count(), events))
     return pd.DataFrame(records, columns=["split", "population", "outcome", "rows", "events"])
 
 

@@ -40,9 +40,16 @@ class StudyResult:
 
 
 def run_study(
-    study: str | os.PathLike[str], output: str | os.PathLike[str], *, progress: Progress | None = None
+    study: str | os.PathLike[str],
+    output: str | os.PathLike[str],
+    *,
+    runtime: Runtime | None = None,
+    progress: Progress | None = None,
 ) -> StudyResult:
-    """Write report.html, metrics.json, the models and tables/*.csv in the folder `output`."""
+    """Write report.html, metrics.json, the models and tables/*.csv in the folder `output`.
+
+    Every fit gets `runtime`, with `progress` if that is given. The run chooses the checkpoint.
+    """
     path, directory = Path(study), Path(output)
     settings = read_study(path)
     findings, cohort, plans = plan_study(settings, path)
@@ -51,9 +58,10 @@ def run_study(
     described = describe(settings, findings.source) if cohort else {"Seed": str(settings.seed)}
 
     # The risk model goes last: a finished fit deletes its checkpoint, so little should remain to be killed after it.
-    analyses = [plan(Runtime(progress=progress)) for plan in plans]
-    runtime = Runtime(checkpoint=directory / CHECKPOINT, progress=progress)
-    risk = study_risk(settings, cohort, runtime) if cohort else None
+    runtime = runtime or Runtime()
+    runtime = replace(runtime, checkpoint=None, progress=progress or runtime.progress)
+    analyses = [plan(runtime) for plan in plans]
+    risk = study_risk(settings, cohort, replace(runtime, checkpoint=directory / CHECKPOINT)) if cohort else None
     model = risk.model if risk else None
     content = risk_content(settings, cohort, risk) if cohort and risk else ReportContent(settings.title)
     runtime.report(LAST_STAGE, 2, 3)
