@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis.extra import numpy as arrays
 
 from phenorisk.errors import InputError
-from phenorisk.storage import FORMAT_VERSION, ModelFile, model_file, read_model, write_model
+from phenorisk.storage import FORMAT_VERSION, ModelFile, attach, model_file, read_model, write_model
 
 MODEL = ModelFile("hifm", {"outcomes": ["décès", "sepsis"], "seed": None}, {"loadings": np.arange(6.0).reshape(2, 3)})
 
@@ -133,3 +133,12 @@ def test_an_oversized_file_is_neither_read_nor_written(saved, monkeypatch, limit
     with pytest.raises(InputError, match="too large"):
         write_model(saved.with_name("new"), MODEL)
     assert not saved.with_name("new").exists()
+
+
+def test_an_attached_model_keeps_its_own_arrays(tmp_path):
+    write_model(path := tmp_path / "both", ModelFile("first", {}, {"x": np.ones(2)}))
+    attach(path, {"other": ModelFile("second", {"a": 1}, {"x": np.zeros(3)})})
+    both = read_model(path)
+    other = both.attached["other"]
+    assert (both.kind, both.arrays["x"].tolist()) == ("first", [1, 1])
+    assert (other.kind, other.metadata, other.arrays["x"].tolist()) == ("second", {"a": 1}, [0, 0, 0])

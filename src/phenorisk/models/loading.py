@@ -7,7 +7,7 @@ from phenorisk.models.fusion.estimator import FusedLogistic
 from phenorisk.models.gfa.estimator import GFA
 from phenorisk.models.hifm.estimator import HIFM
 from phenorisk.models.hitf.estimator import HITF
-from phenorisk.storage import read_model
+from phenorisk.storage import ModelFile, read_model
 
 Model = FusedLogistic | GFA | HIFM | HITF
 
@@ -16,7 +16,10 @@ _KINDS: dict[str, type[Model]] = {"fusion": FusedLogistic, "gfa": GFA, "hifm": H
 
 def load(path: str | os.PathLike[str]) -> Model:
     """The model that `save` wrote. No code in the file is run."""
-    stored = read_model(path)
+    return from_stored(read_model(path), path)
+
+
+def from_stored(stored: ModelFile, path: str | os.PathLike[str]) -> Model:
     if stored.kind not in _KINDS:
         raise InputError(f"{path} holds a model of the kind {stored.kind!r}, which needs a newer phenorisk.")
     try:

@@ -6,7 +6,7 @@ import math
 import os
 import zipfile
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -30,30 +30,42 @@ _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, OSError, RuntimeE
 
 @dataclass(frozen=True)
 class ModelFile:
-    """A fitted model as plain data: which model it is, its JSON-safe description and its arrays."""
+    """A fitted model as plain data: which model it is, its JSON-safe description and its arrays.
+
+    `attached` are other models that travel in the same file, such as a risk model's phenotypes.
+    """
 
     kind: str
     metadata: dict[str, Any]
     arrays: dict[str, np.ndarray]
+    attached: dict[str, "ModelFile"] = field(default_factory=dict)
 
 
 def write_model(path: str | os.PathLike[str], model_file: ModelFile) -> None:
     """Save atomically. The same model always gives the same bytes."""
-    names = sorted(model_file.arrays)
     manifest = {
         "format": _FORMAT,
         "format_version": FORMAT_VERSION,
         "package_version": version("phenorisk"),
-        "kind": model_file.kind,
-        "arrays": names,
-        "metadata": model_file.metadata,
+        **_describe(model_file),
+        "attached": {name: _describe(other) for name, other in model_file.attached.items()},
     }
     with atomic_path(path) as temporary, zipfile.ZipFile(temporary, "w") as archive:
         archive.writestr(_entry(_MANIFEST), json.dumps(manifest, indent=1))
-        for name in names:
-            with archive.open(_entry(_array_entry(name)), "w", force_zip64=True) as stream:
-                np.lib.format.write_array(stream, np.asarray(model_file.arrays[name]), (1, 0), allow_pickle=False)
+        for owner, model in {"": model_file, **model_file.attached}.items():
+            for name in sorted(model.arrays):
+                with archive.open(_entry(_array_entry(owner, name)), "w", force_zip64=True) as stream:
+                    np.lib.format.write_array(stream, np.asarray(model.arrays[name]), (1, 0), allow_pickle=False)
         _check_size(archive, path)  # never write what could not be read back
+
+
+def attach(path: str | os.PathLike[str], models: dict[str, ModelFile]) -> None:
+    """Add other models to a saved one's file."""
+    write_model(path, replace(read_model(path), attached=models))
+
+
+def _describe(model: ModelFile) -> dict[str, Any]:
+    return {"kind": model.kind, "arrays": sorted(model.arrays), "metadata": model.metadata}
 
 
 def read_model(path: str | os.PathLike[str]) -> ModelFile:
@@ -89,10 +101,15 @@ def _read_archive(archive: zipfile.ZipFile, path: object) -> ModelFile:
             f"{manifest.get('package_version')}. This installation reads formats up to {FORMAT_VERSION}: "
             "upgrade phenorisk."
         )
-    if not isinstance(manifest["kind"], str) or not isinstance(manifest["metadata"], dict):
+    attached = {name: _read_one(archive, name, described) for name, described in dict(manifest["attached"]).items()}
+    return replace(_read_one(archive, "", manifest), attached=attached)
+
+
+def _read_one(archive: zipfile.ZipFile, owner: str, described: dict[str, Any]) -> ModelFile:
+    if not isinstance(described["kind"], str) or not isinstance(described["metadata"], dict):
         raise ValueError("its manifest has no valid kind or metadata")
-    arrays = {name: _read_array(archive.read(_array_entry(name))) for name in manifest["arrays"]}
-    return ModelFile(manifest["kind"], manifest["metadata"], arrays)
+    arrays = {name: _read_array(archive.read(_array_entry(owner, name))) for name in described["arrays"]}
+    return ModelFile(described["kind"], described["metadata"], arrays)
 
 
 def _read_array(content: bytes) -> np.ndarray:
@@ -119,8 +136,8 @@ def _foreign(path: object) -> InputError:
     return InputError(f"{path} is not a phenorisk model file. Give the model.phenorisk that `run` or `save` wrote.")
 
 
-def _array_entry(name: str) -> str:
-    return f"arrays/{name}.npy"
+def _array_entry(owner: str, name: str) -> str:
+    return f"attached/{owner}/{name}.npy" if owner else f"arrays/{name}.npy"
 
 
 def _entry(name: str) -> zipfile.ZipInfo:

@@ -11,6 +11,7 @@ from phenorisk.evaluation import Evaluation
 from phenorisk.models.hifm.estimator import HIFM
 from phenorisk.numerics.runtime import Runtime
 from phenorisk.report import ReportContent, write_report
+from phenorisk.storage import attach, read_model
 from phenorisk.study.check import describe_leaks
 from phenorisk.study.content import describe, risk_content, summarise
 from phenorisk.study.outputs import REPORT, make_folder, replacing_results
@@ -78,6 +79,8 @@ def run_study(
     with replacing_results(directory, inputs=[path, findings.source, *findings.inputs]) as staging:
         for name, fitted in models.items():
             fitted.save(staging / name)
+        if model and "phenotypes" in sections:
+            attach(staging / MODEL, {"phenotypes": read_model(staging / "phenotypes.phenorisk")})
         write_report(staging, content)
     runtime.report(LAST_STAGE, 3, 3)
     files = "\n".join([f"Report: {directory / REPORT}", *(f"Model:  {directory / name}" for name in models)])

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from copy import copy, deepcopy
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, Self
@@ -22,6 +23,7 @@ from phenorisk.models.hifm.layer.fitting import Cohort, fit_layer
 from phenorisk.models.hifm.layer.layer import OutcomeLayer
 from phenorisk.models.hifm.layer.terms import learn_terms
 from phenorisk.models.hifm.prior import default_components
+from phenorisk.models.hifm.recalibration import Recalibration
 from phenorisk.models.latent.cells import Cells, block_rows
 from phenorisk.models.latent.chains import Schedule
 from phenorisk.models.latent.diagnostics import judge
@@ -190,9 +192,7 @@ class HIFM(BaseEstimator):
             raise InputError("Only a model with direct_effects=True has reasons.")
         require_whole("n_reasons", n_reasons, 1, inputs.MAX_COLUMNS)
         count = min(n_reasons, len(layout.predictors.columns))
-        table, index = self._map_rows(
-            X, population, lambda rows, code: results.reasons(layout, layers[code], rows, count)
-        )
+        table, index = self._map_rows(X, population, partial(self._model.reasons, n_reasons=count))
         return results.reasons_table(layout, table, index)
 
     def _predict(self, X: Any, population: Any, level: float | None) -> tuple[np.ndarray, pd.Index]:
@@ -215,7 +215,7 @@ class HIFM(BaseEstimator):
         if self._model.layers:
             if latent:
                 raise InputError("Only a model with direct_effects=False has latent coefficients.")
-            return results.layer_coefficients(self._model.layout, self._model.layers, require_level(level))
+            return self._model.layer_coefficients(require_level(level))
         return results.implied_coefficients(self._model.layout, self._model.stage, require_level(level), latent)
 
     def covariance(self, population: str | None = None) -> pd.DataFrame:
@@ -275,6 +275,12 @@ class HIFM(BaseEstimator):
         from phenorisk.plots import plot_factor_weights
 
         return plot_factor_weights(self.factors())
+
+    def recalibrated(self, recalibration: Recalibration) -> Self:
+        """A copy whose risks, intervals and reasons follow the lines that `evaluation.recalibrate` fitted to them."""
+        model = copy(self)
+        model._fitted, model.study_ = self._model.recalibrated(recalibration), deepcopy(self.study_)
+        return model
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a file that `phenorisk.load` reads. It holds no patient's row, id or scores."""

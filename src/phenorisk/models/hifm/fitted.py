@@ -1,13 +1,14 @@
 """Everything that a fit learns, and its form in a model file."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
+from phenorisk.errors import InputError
 from phenorisk.models.hifm import results
 from phenorisk.models.hifm.bridge import Bridge
 from phenorisk.models.hifm.factor_stage import FactorStage
@@ -15,6 +16,7 @@ from phenorisk.models.hifm.inputs import Layout
 from phenorisk.models.hifm.layer.effects import Effects
 from phenorisk.models.hifm.layer.layer import OutcomeLayer, PopulationLayer
 from phenorisk.models.hifm.layer.terms import Terms
+from phenorisk.models.hifm.recalibration import Recalibration
 from phenorisk.models.latent.cells import Cells
 from phenorisk.models.latent.sequences import Sequences
 from phenorisk.models.parts import named_arrays, stored_fields
@@ -30,6 +32,18 @@ class Fitted:
     notes: tuple[str, ...]
     classes: list[Any] | None
     """A 1-D y's labels for no event and for an event; empty if it is continuous, and None for a table."""
+    recalibration: Recalibration | None = None
+
+    def __post_init__(self) -> None:
+        if self.recalibration is not None:
+            lines, shape = self.recalibration.lines, (len(self.layout.populations), len(self.layout.binary), 2)
+            fits = (lines.shape, self.recalibration.covariance.shape) == (shape, (*shape, 2))
+            if not (fits and np.isfinite(lines).all() and (lines[..., 1] > 0).all()):
+                raise InputError("a recalibration needs a rising line for each of the model's populations and outcomes")
+
+    def recalibrated(self, recalibration: Recalibration) -> Self:
+        earlier = self.recalibration
+        return replace(self, recalibration=recalibration if earlier is None else recalibration.after(earlier))
 
     @cached_property
     def diagnostics(self) -> pd.DataFrame:
@@ -61,7 +75,23 @@ class Fitted:
             draws = self.stage.predictive_draws(layout.cells(cells), population, layout.outcome_columns)
             summary = summarise(draws, level or 0)
         centre, scale = layout.outcome_units
-        return np.moveaxis(summary * scale + centre, 0, 2)
+        summary = summary * scale + centre
+        if self.recalibration is not None:
+            summary = self.recalibration.apply(summary, population, layout.binary, level or 0)
+        return np.moveaxis(summary, 0, 2)
+
+    def reasons(self, cells: Cells, population: int, n_reasons: int) -> np.ndarray:
+        """See `results.reasons`. The contributions add up to what `predict` gives."""
+        table = results.reasons(self.layout, self.layers[population], cells, n_reasons)
+        if self.recalibration is not None:
+            intercept, slope = self.recalibration.lines[population].T
+            table[..., 1] *= slope[:, None]
+            table[..., 0, 1] += intercept
+        return table
+
+    def layer_coefficients(self, level: float) -> pd.DataFrame:
+        slopes = np.ones((len(self.layers), 1)) if self.recalibration is None else self.recalibration.lines[..., 1]
+        return results.layer_coefficients(self.layout, self.layers, level, slopes)
 
     def to_parts(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         """What goes into JSON, and the named arrays."""
@@ -85,6 +115,8 @@ class Fitted:
                 | named_arrays("terms", self.layer.terms)
                 | named_arrays("effects", self.layer.effects)
             )
+        if self.recalibration is not None:
+            arrays |= named_arrays("recalibration", self.recalibration)
         return metadata, arrays
 
     @classmethod
@@ -103,4 +135,5 @@ class Fitted:
                 Effects(**stored_fields("effects", arrays)),
                 **stored_fields("layer", arrays),
             )
-        return cls(layout, stage, layer, tuple(metadata["notes"]), metadata["classes"])
+        recalibration = Recalibration(**lines) if (lines := stored_fields("recalibration", arrays)) else None
+        return cls(layout, stage, layer, tuple(metadata["notes"]), metadata["classes"], recalibration)

@@ -75,9 +75,15 @@ def implied_coefficients(layout: Layout, stage: FactorStage, level: float, laten
     return long_table(labels, with_intervals(summaries) | {"scale": np.char.add(unit[:, None], contrast)})
 
 
-def layer_coefficients(layout: Layout, layers: Sequence[PopulationLayer], level: float) -> pd.DataFrame:
-    """Each predictor's whole effect on the reference patient: directly, through the factors and in interactions."""
-    summaries = [normal_summary(*layer.effects(), level).mT * layout.outcome_units[1][:, None] for layer in layers]
+def layer_coefficients(
+    layout: Layout, layers: Sequence[PopulationLayer], level: float, slopes: np.ndarray
+) -> pd.DataFrame:
+    """Each predictor's whole effect on the reference patient: directly, through the factors and in interactions.
+
+    `slopes` (population, outcome) are a recalibration's.
+    """
+    pairs = zip(layers, slopes * layout.outcome_units[1], strict=True)
+    summaries = [normal_summary(*layer.effects(), level).mT * units[:, None] for layer, units in pairs]
     names = [*layout.predictors.flag_names, *layout.predictors.number_names]
     table = long_table(
         {"population": layout.populations, "outcome": layout.outcome_names, "predictor": names},
