@@ -10,3 +10,13 @@ class InputError(ValueError):
 
 class InputWarning(UserWarning):
     """Input was usable, but only after a treatment that the user should know of."""
+
+
+def count_rows(count: int) -> str:
+    """A count of rows as it may be shown."""
+    return f"{SMALL_COUNT} or fewer rows" if 0 < count <= SMALL_COUNT else f"{count:,} rows"
+
+
+def some_names(names: list[str], most: int = 10) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(map(repr, names[:most])) + more

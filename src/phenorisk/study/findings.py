@@ -1,11 +1,13 @@
 """Problems gathered over a whole pass, so that a user can fix them all at once."""
 
+import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from phenorisk.errors import SMALL_COUNT, InputError
+from phenorisk.errors import InputError
+from phenorisk.errors import count_rows as count_rows
 
 
 @dataclass
@@ -33,6 +35,6 @@ class Findings:
             raise InputError(f"Cannot use {self.source}:" + "".join(f"\n- {error}" for error in self.errors))
 
 
-def count_rows(count: int) -> str:
-    """A count of rows as it may be shown."""
-    return f"{SMALL_COUNT} or fewer rows" if 0 < count <= SMALL_COUNT else f"{count:,} rows"
+def fingerprint(source: Path) -> str:
+    with source.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()

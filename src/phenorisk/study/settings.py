@@ -4,13 +4,8 @@ import os
 import re
 from pathlib import Path
 
-from pydantic import BaseModel, ConfigDict
-
 from phenorisk.errors import InputError
-
-
-class Settings(BaseModel):
-    model_config = ConfigDict(extra="forbid", strict=True, frozen=True)
+from phenorisk.tables.settings import Settings as Settings
 
 
 def locate_data(written: str, folder: Path) -> Path:

@@ -7,6 +7,7 @@ from typing import Any, Literal, Self, get_args, get_origin
 
 from pydantic import Field, ValidationError, model_validator
 
+from phenorisk.cohort.description import Extract
 from phenorisk.errors import InputError
 from phenorisk.study.evaluation_settings import Audit, Referral, Split
 from phenorisk.study.factor_settings import Factors
@@ -14,6 +15,7 @@ from phenorisk.study.phenotype_settings import Phenotypes
 from phenorisk.study.settings import Settings
 from phenorisk.study.subgroup_settings import Subgroups
 from phenorisk.tables import Kind
+from phenorisk.tables.dates import DateOrder
 
 FORMAT_VERSION = 1
 MAX_BYTES = 16 * 2**20
@@ -23,6 +25,8 @@ class Data(Settings):
     path: str = Field(min_length=1)
     id: str | None = None
     one_row_per_patient: bool = False
+    time: str | None = None
+    date_order: DateOrder | None = None
 
     @model_validator(mode="after")
     def _say_who_is_who(self) -> Self:
@@ -63,7 +67,9 @@ class Study(Settings):
     format_version: Literal[1]
     title: str = "Study"
     seed: int = Field(default=0, ge=0, lt=2**32)
+    simulated: bool = False
     data: Data | None = None
+    extract: Extract | None = None
     outcomes: dict[str, Literal["binary", "continuous"]] = Field(default={})
     populations: Populations = Populations()
     predictors: dict[str, Kind] = Field(default={})
@@ -103,7 +109,8 @@ class Study(Settings):
         ]
 
     def used_columns(self) -> list[str]:
-        names = [self.table.id, *self.outcomes, self.populations.column, *self.predictors, *self.audit.groups]
+        names = [self.table.id, self.table.time, *self.outcomes, self.populations.column]
+        names += [*self.predictors, *self.audit.groups]
         return [name for name in dict.fromkeys(names) if name is not None]
 
 
@@ -140,7 +147,7 @@ def _explain(mistake: Any) -> str:
     if mistake["type"] == "extra_forbidden":
         section: Any = Study
         for name in mistake["loc"][:-1]:
-            section = get_args(section)[1] if get_origin(section) is dict else section.model_fields[name].annotation
+            section = get_args(section)[-1] if get_origin(section) else section.model_fields[name].annotation
             section = get_args(section)[0] if type(None) in get_args(section) else section
         return f"unknown key; the keys here are {', '.join(section.model_fields)}"
     if mistake["type"] == "missing":

@@ -1,0 +1,1 @@
+"""Event tables in, one row for each decision out."""
