@@ -11,7 +11,7 @@ from sklearn.linear_model import LogisticRegression
 from phenorisk.errors import InputError
 from phenorisk.evaluation import evaluate
 from phenorisk.evaluation.curves import fine_bins
-from phenorisk.evaluation.metrics import BinaryScorer
+from phenorisk.evaluation.metrics import RankedRisks
 
 
 def run(y, n_resamples=20, seed=0, populations=None, patients=None, **models):
@@ -52,11 +52,11 @@ def test_binary_metrics_match_scikit_learn_with_ties_gaps_and_populations(seed, 
 
 def test_a_weighted_resample_equals_the_resampled_rows(rng):
     patient = rng.integers(500, size=1500)
-    risk = expit(rng.normal(-2, 1.5, 1500))
+    risk = np.sort(expit(rng.normal(-2, 1.5, 1500)))[::-1].copy()
     y = (rng.random(1500) < risk).astype(float)
-    weights = rng.poisson(size=(500, 3)).astype(float)
-    found = BinaryScorer(y, risk, patient, 500, np.unique(fine_bins(y, risk), return_inverse=True)[1])(weights)
-    for resample in range(3):
+    weights = np.c_[np.ones(500), rng.poisson(size=(500, 3))].astype(np.uint8)
+    found = RankedRisks(y == 1, risk, patient, fine_bins(y, risk), np.array([0.1]), weights).metrics()
+    for resample in range(4):
         rows = np.repeat(np.arange(1500), weights[patient, resample].astype(int))
         for metric, value in plain_metrics(y[rows], risk[rows]).items():
             assert found[metric][resample] == pytest.approx(value, abs=0.005 if "calibration" in metric else 1e-9)
@@ -157,7 +157,7 @@ def test_the_seed_decides_the_intervals(rng):
         (pd.DataFrame({"y": [0.1, np.inf, 0.3]}), "infinite"),
         (pd.DataFrame({"y": ["a", "b", "c"]}), "Give numbers"),
         (pd.DataFrame({"z": [0.1, 0.2, 0.3]}), "no predictions of"),
-        (pd.DataFrame({"y": [0.1, 0.2]}), "2 rows of predictions"),
+        (pd.DataFrame({"y": [0.1, 0.2]}), "2 rows for 3"),
         (pd.DataFrame({"y": [0.1, 0.2, 0.3]}, index=[2, 1, 0]), "another order"),
     ],
 )

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 
-from phenorisk.evaluation.metrics import ratio
+from phenorisk.evaluation.resampling import ratio
 
 COUNT_COLUMNS = ["events", "non_events", "event_patients", "non_event_patients"]
 BIN_COLUMNS = ["bin", *COUNT_COLUMNS, "expected", "sensitivity_low", "sensitivity_high"]

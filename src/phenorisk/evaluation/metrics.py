@@ -1,12 +1,15 @@
-"""One model's metrics on one group of rows, under many weightings of the patients at once.
+"""One model's metrics on one group of rows, in every resample of the patients at once.
 
-Rows are sorted and summed into sparse (quantity, patient) matrices once. A block of bootstrap resamples, given as
-`weights` (patient, resample), then costs a few matrix products.
+`weights` is (patient, draw), and each result has the draws on its last axis.
 """
 
 import numpy as np
-from scipy import sparse
-from scipy.special import expit, logit
+from scipy.special import logit
+
+from phenorisk.errors import SMALL_COUNT
+from phenorisk.evaluation.calibration import CURVE_RISKS, calibration_line, smooth_curve
+from phenorisk.evaluation.resampling import ratio
+from phenorisk.numerics.compiled import kernel
 
 BINARY_METRICS = (
     "auroc",
@@ -22,151 +25,151 @@ BETTER_SIGN = {"auroc": 1, "auprc": 1, "brier": -1, "log_loss": -1, "rmse": -1, 
 """For the metrics on which models are compared: 1 where higher is better, -1 where lower is."""
 
 _RISK_FLOOR = 1e-12  # keeps the log loss and the logit of a risk of exactly 0 or 1 finite
-_NEWTON_STEPS = 200
+_LINE_BINS = 50
 
 
-def ratio(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:
-    """Divide, with NaN where the denominator is not positive."""
-    return numerator / np.where(denominator > 0, denominator, np.nan)
+def continuous_metrics(
+    observed: np.ndarray, predicted: np.ndarray, patient: np.ndarray, weights: np.ndarray
+) -> dict[str, np.ndarray]:
+    centred = observed - np.median(observed)
+    terms = np.column_stack([np.ones_like(observed), centred, centred**2, (observed - predicted) ** 2])
+    rows, total, squares, errors = _weighted_sums(terms, patient, weights)
+    spread = squares - ratio(total**2, rows)
+    return {"rmse": np.sqrt(ratio(errors, rows)), "r2": 1 - ratio(errors, spread * (spread > 1e-12 * squares))}
 
 
-class ContinuousScorer:
-    """RMSE and R2."""
-
-    def __init__(self, observed: np.ndarray, predicted: np.ndarray, patient: np.ndarray, n_patients: int) -> None:
-        centred = observed - np.median(observed)
-        terms = np.stack([np.ones_like(observed), centred, centred**2, (observed - predicted) ** 2])
-        self._sums = _sum_by_patient(terms, patient, n_patients)
-
-    def __call__(self, weights: np.ndarray) -> dict[str, np.ndarray]:
-        rows, total, squares, errors = self._sums @ weights
-        spread = squares - ratio(total**2, rows)
-        return {"rmse": np.sqrt(ratio(errors, rows)), "r2": 1 - ratio(errors, spread * (spread > 1e-12 * squares))}
-
-
-class BinaryScorer:
-    """The `BINARY_METRICS`, and under "roc" the sensitivity (bin, resample) at each bin's false positive rate.
-
-    `risk_bin` numbers the rows' bins from 0, highest risk first, leaving none empty.
-    """
+class RankedRisks:
+    """Rows in order of falling risk, with their `risk_bin`, which must keep ties together."""
 
     def __init__(
-        self, observed: np.ndarray, risk: np.ndarray, patient: np.ndarray, n_patients: int, risk_bin: np.ndarray
+        self,
+        is_event: np.ndarray,
+        risk: np.ndarray,
+        patient: np.ndarray,
+        risk_bin: np.ndarray,
+        thresholds: np.ndarray,
+        weights: np.ndarray,
     ) -> None:
+        self.is_event, self.risk, self.patient, self.thresholds = is_event, risk, patient, thresholds
         bounded = risk.clip(_RISK_FLOOR, 1 - _RISK_FLOOR)
-        log_loss = -np.log(np.where(observed == 1, bounded, 1 - bounded))
-        self._sums = _sum_by_patient(np.stack([risk, (observed - risk) ** 2, log_loss]), patient, n_patients)
-        self._ranks = _ClassCounter(_rank_levels(observed, risk), observed, patient, n_patients)
-        self._bins = _ClassCounter(risk_bin, observed, patient, n_patients)
+        self._log_odds = logit(bounded)
+        terms = np.column_stack([risk, (is_event - risk) ** 2, -np.log(np.where(is_event, bounded, 1 - bounded))])
+        self._sums = _weighted_sums(terms, patient, weights)
+        self.bin_edges = np.r_[0, np.flatnonzero(np.diff(risk_bin)) + 1, len(risk)]
+        self.n_flagged = np.searchsorted(-risk, -thresholds, side="right")
+        self._stops = np.union1d(self.bin_edges, self.n_flagged)
+        self._running, self._misordered, self._precisions = _sweep(is_event, risk, patient, self._stops, weights)
+        self._events, self._others = self._running[:, -1]
+        self._has_both = (self._events > 0) & (self._others > 0)
 
-        # Resamples refit the calibration line on the bins, and are then shifted by what binning cost the estimate.
-        log_odds = logit(bounded)
-        exact = _calibration(log_odds, observed[:, None], 1 - observed[:, None], np.zeros(3))
-        self._start = np.nan_to_num(exact[:, 0])
-        self._bin_log_odds = np.bincount(risk_bin, log_odds) / np.bincount(risk_bin)
-        events, others = self._bins(np.ones((n_patients, 1)))
-        self._shift = exact - _calibration(self._bin_log_odds, events, others, self._start)
-        self._exact = exact
-        self._false_positive_rate = _running_share(others)[:, 0]
-
-    def __call__(self, weights: np.ndarray) -> dict[str, np.ndarray]:
-        expected, squared_error, log_loss = self._sums @ weights
-        auroc, auprc = _areas(*self._ranks(weights))
-        events, others = self._bins(weights)
-        n_events, n_others = events.sum(0), others.sum(0)
-        calibration = _calibration(self._bin_log_odds, events, others, self._start) + self._shift
-        _, slope, intercept = np.where((weights == 1).all(0), self._exact, calibration)
+    def metrics(self) -> dict[str, np.ndarray]:
+        expected, squared_error, log_loss = self._sums
+        _, slope, intercept = self._line()
         needs_both_classes = {
-            "auroc": auroc,
-            "auprc": auprc,
+            "auroc": 1 - ratio(self._misordered, self._events * self._others),
+            "auprc": ratio(self._precisions, self._events),
             "calibration_slope": slope,
             "calibration_intercept": intercept,
-            "observed_expected": ratio(n_events, expected),
-            "roc": self._sensitivities(events, others),
+            "observed_expected": ratio(self._events, expected),
         }
-        has_both = (n_events > 0) & (n_others > 0)
-        return {name: np.where(has_both, values, np.nan) for name, values in needs_both_classes.items()} | {
-            "brier": ratio(squared_error, n_events + n_others),
-            "log_loss": ratio(log_loss, n_events + n_others),
-        }
+        rows = self._events + self._others
+        defined = {name: np.where(self._has_both, values, np.nan) for name, values in needs_both_classes.items()}
+        return defined | {"brier": ratio(squared_error, rows), "log_loss": ratio(log_loss, rows)}
 
-    def _sensitivities(self, events: np.ndarray, others: np.ndarray) -> np.ndarray:
-        origin = ((1, 0), (0, 0))
-        curves = zip(np.pad(_running_share(others), origin).T, np.pad(_running_share(events), origin).T, strict=True)
-        return np.stack([np.interp(self._false_positive_rate, x, y) for x, y in curves], axis=1)
+    def sensitivities(self) -> np.ndarray:
+        """(bin, draw), at the false positive rate that each bin has in the sample."""
+        events, others = self._above(self.bin_edges)
+        curves = _interpolate(ratio(others, self._others).T.copy(), ratio(events, self._events).T.copy())
+        return np.where(self._has_both, curves.T, np.nan)
 
+    def net_benefits(self) -> tuple[np.ndarray, np.ndarray]:
+        """(threshold, draw): of acting at a risk of the threshold or more, and of acting on everyone."""
+        odds, rows = (self.thresholds / (1 - self.thresholds))[:, None], self._events + self._others
+        events, others = self._above(self.n_flagged)
+        return ratio(events - odds * others, rows), ratio(self._events - odds * self._others, rows)
 
-class _ClassCounter:
-    """Maps weights to the weighted events and non-events, each (level, resample)."""
+    def smooth_calibration(self) -> tuple[np.ndarray, np.ndarray]:
+        """Risks that have more than a few patients on each side, and the event rate at each, (risk, draw)."""
+        per_patient = np.sort(self.risk[np.unique(self.patient, return_index=True)[1]])
+        below = np.searchsorted(per_patient, CURVE_RISKS)
+        risks = CURVE_RISKS[np.minimum(below, len(per_patient) - below) > SMALL_COUNT]
+        if not (self._has_both[0] and risks.size):
+            return np.empty(0), np.empty((0, len(self._events)))
+        return risks, smooth_curve(*self._binned(self.bin_edges), risks)
 
-    def __init__(self, level: np.ndarray, observed: np.ndarray, patient: np.ndarray, n_patients: int) -> None:
-        self._n_levels = level.max() + 1
-        cell = level + self._n_levels * (observed == 0)
-        self._counts = sparse.csr_array((np.ones(len(cell)), (cell, patient)), shape=(2 * self._n_levels, n_patients))
+    def _above(self, n_rows: np.ndarray) -> np.ndarray:
+        return self._running[:, np.searchsorted(self._stops, n_rows)]
 
-    def __call__(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        counts = self._counts @ weights
-        return counts[: self._n_levels], counts[self._n_levels :]
+    def _binned(self, edges: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        events, others = np.diff(self._above(edges), axis=1)
+        return np.add.reduceat(self._log_odds, edges[:-1]) / np.diff(edges), events, others
 
-
-def _sum_by_patient(terms: np.ndarray, patient: np.ndarray, n_patients: int) -> np.ndarray:
-    return np.stack([np.bincount(patient, term, n_patients) for term in terms])
-
-
-def _running_share(counts: np.ndarray) -> np.ndarray:
-    return ratio(counts.cumsum(0), counts.sum(0))
-
-
-def _rank_levels(observed: np.ndarray, risk: np.ndarray) -> np.ndarray:
-    """Rank from the highest risk down. Ties share a level, and so does a run of non-events, which changes no area."""
-    tie = np.unique(-risk, return_inverse=True)[1]
-    has_event = np.bincount(tie, observed) > 0
-    return np.r_[0, (has_event[1:] | has_event[:-1]).cumsum()][tie]
-
-
-def _areas(events: np.ndarray, others: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """AUROC, with ties counted as half, and average precision."""
-    true_positives, false_positives = events.cumsum(0), others.cumsum(0)
-    n_events, n_others = true_positives[-1], false_positives[-1]
-    misordered = np.einsum("lr,lr->r", events, false_positives) - np.einsum("lr,lr->r", events, others) / 2
-    precision = true_positives / np.maximum(true_positives + false_positives, 1)
-    return 1 - ratio(misordered, n_events * n_others), ratio(np.einsum("lr,lr->r", events, precision), n_events)
+    def _line(self) -> np.ndarray:
+        """Resamples refit the line on bins, and are then shifted by what binning cost the estimate."""
+        observed = self.is_event[:, None].astype(float)
+        exact = calibration_line(self._log_odds, observed, 1 - observed, np.zeros(3))
+        edges = np.r_[self.bin_edges[: -1 : 1 + len(self.bin_edges) // _LINE_BINS], len(self.risk)]
+        draws = calibration_line(*self._binned(edges), np.nan_to_num(exact[:, 0]))
+        return np.hstack([exact, draws[:, 1:] + (exact - draws[:, :1])])
 
 
-def _calibration(log_odds: np.ndarray, events: np.ndarray, others: np.ndarray, start: np.ndarray) -> np.ndarray:
-    """Rows: the intercept and slope of outcome ~ log_odds, then the intercept with the slope held at 1."""
-    has_events, has_others, x = events > 0, others > 0, log_odds[:, None]
-    # The slope is finite only when neither class lies wholly above the other.
-    overlap = (np.where(has_events, x, np.inf).min(0) < np.where(has_others, x, -np.inf).max(0)) & (
-        np.where(has_others, x, np.inf).min(0) < np.where(has_events, x, -np.inf).max(0)
-    )
-    has_both = has_events.any(0) & has_others.any(0)
-    design = np.column_stack([np.ones_like(log_odds), log_odds])
-    fitted = np.full((3, events.shape[1]), np.nan)
-    fitted[:2, overlap] = _logistic_fits(design, 0.0, events[:, overlap], others[:, overlap], start[:2])
-    fitted[2:, has_both] = _logistic_fits(design[:, :1], x, events[:, has_both], others[:, has_both], start[2:])
-    return fitted
+@kernel
+def _weighted_sums(terms: np.ndarray, patient: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    sums = np.zeros((terms.shape[1], weights.shape[1]))
+    for row in range(len(patient)):
+        weight = weights[patient[row]]
+        for term in range(terms.shape[1]):
+            total, value = sums[term], terms[row, term]
+            for draw in range(len(weight)):
+                total[draw] += value * weight[draw]
+    return sums
 
 
-def _logistic_fits(
-    design: np.ndarray, offset: np.ndarray | float, events: np.ndarray, others: np.ndarray, start: np.ndarray
-) -> np.ndarray:
-    """One logistic regression for each column of `events` and `others`, by damped Newton steps. NaN if unconverged."""
-    n_terms = design.shape[1]
-    products = np.einsum("li,lj->lij", design, design).reshape(len(design), -1)
-    fitted = np.repeat(start[:, None], events.shape[1], axis=1)
-    active, rows = np.arange(events.shape[1]), events + others
-    for _ in range(_NEWTON_STEPS):
-        risk = expit(offset + design @ fitted[:, active])
-        expected = rows[:, active] * risk
-        gradient = (events[:, active] - expected).T @ design
-        curvature = ((expected * (1 - risk)).T @ products).reshape(-1, n_terms, n_terms) + 1e-10 * np.eye(n_terms)
-        step = np.linalg.solve(curvature, gradient[..., None])[..., 0].T
-        # The logistic curvature changes by at most exp(reach) along a step, so this length never lowers the likelihood.
-        reach = np.abs(design @ step).max(0) + 1e-300
-        fitted[:, active] += step * np.log1p(reach) / reach
-        active = active[reach > 1e-4]
-        if not active.size:
-            break
-    fitted[:, active] = np.nan
-    return fitted
+@kernel
+def _sweep(
+    is_event: np.ndarray, risk: np.ndarray, patient: np.ndarray, stops: np.ndarray, weights: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Events and non-events before each stop (class, stop, draw); misordered pairs, a tie as half; summed precision."""
+    n_draws = weights.shape[1]
+    running, misordered, precisions = np.zeros((2, len(stops), n_draws)), np.zeros(n_draws), np.zeros(n_draws)
+    events, others, tied = np.zeros(n_draws, np.int32), np.zeros(n_draws, np.int32), np.zeros((2, n_draws), np.int32)
+    start, stop = 0, 1
+    while start < len(risk):
+        end, has_event = start, False
+        while end < len(risk) and risk[end] == risk[start]:
+            has_event |= is_event[end]
+            end += 1
+        for row in range(start, end):
+            weight, total = weights[patient[row]], tied[0 if is_event[row] else 1] if has_event else others
+            for draw in range(n_draws):
+                total[draw] += weight[draw]
+        if has_event:
+            for draw in range(n_draws):
+                misordered[draw] += tied[0, draw] * (others[draw] + tied[1, draw] / 2)
+                events[draw] += tied[0, draw]
+                others[draw] += tied[1, draw]
+                precisions[draw] += tied[0, draw] * (events[draw] / max(events[draw] + others[draw], 1))
+            tied[:] = 0
+        if end == stops[stop]:
+            for draw in range(n_draws):
+                running[0, stop, draw], running[1, stop, draw] = events[draw], others[draw]
+            stop += 1
+        start = end
+    return running, misordered, precisions
+
+
+@kernel
+def _interpolate(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """Each draw's curve (draw, point), read at the first draw's x after the origin. A vertical step gives its top."""
+    values, last = np.empty((len(x), x.shape[1] - 1)), x.shape[1] - 1
+    for draw in range(len(x)):
+        left = 0
+        for point in range(last):
+            wanted = x[0, point + 1]
+            while left < last and x[draw, left + 1] <= wanted:
+                left += 1
+            values[draw, point] = y[draw, left]
+            if left < last:
+                slope = (y[draw, left + 1] - y[draw, left]) / (x[draw, left + 1] - x[draw, left])
+                values[draw, point] += slope * (wanted - x[draw, left])
+    return values

@@ -39,6 +39,28 @@ def split_by_patient(
     return np.flatnonzero(~in_test), np.flatnonzero(in_test)
 
 
+def split_by_time(
+    patients: ArrayLike | None, times: ArrayLike, test_share: float
+) -> tuple[np.ndarray, np.ndarray, pd.Timestamp]:
+    """Return the positions of the rows before a day, those of the patients first seen from that day on, and the day.
+
+    The day is the one that holds out nearest to `test_share` of the patients. A training patient's rows from that day
+    on are on neither side: they would show the model the test period, or the test a patient whom the model knows.
+    """
+    if not 0 < test_share < 1:
+        raise InputError(f"The test share must lie between 0 and 1, not {test_share}.")
+    days = pd.Series(times).reset_index(drop=True)
+    if not pd.api.types.is_datetime64_any_dtype(days) or days.isna().any():
+        raise InputError("A split by time needs a date for every row.")
+    days, patient = days.dt.normalize(), patient_codes(patients, len(days))
+    first = days.groupby(patient).min()
+    earlier = first.value_counts(normalize=True).sort_index().cumsum().shift().dropna()
+    if earlier.empty:
+        raise InputError("Every patient is first seen on the same day, so there is no later period to hold out.")
+    day = (1 - earlier - test_share).abs().idxmin()
+    return np.flatnonzero(days < day), np.flatnonzero((first >= day).to_numpy()[patient]), day
+
+
 def folds_by_patient(patients: ArrayLike | None, strata: ArrayLike, n_folds: int, seed: int | None) -> np.ndarray:
     """Return each row's fold, from 0 to `n_folds - 1`, stratified as in `split_by_patient`."""
     return _place_in_line(patients, strata, np.random.default_rng(seed)) % n_folds
