@@ -12,6 +12,10 @@ class InputWarning(UserWarning):
     """Input was usable, but only after a treatment that the user should know of."""
 
 
+class WorkerLostError(ConnectionError):
+    """A Dask worker, or the scheduler, went away in the middle of some work."""
+
+
 def count_rows(count: int) -> str:
     """A count of rows as it may be shown."""
     return f"{SMALL_COUNT} or fewer rows" if 0 < count <= SMALL_COUNT else f"{count:,} rows"

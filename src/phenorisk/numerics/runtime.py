@@ -4,9 +4,10 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
-from typing import TYPE_CHECKING, Any, Literal, Protocol
+from itertools import accumulate, groupby, pairwise
+from typing import TYPE_CHECKING, Any, Literal, Protocol, Self
 
 import numpy as np
 import scipy.linalg  # noqa: F401  Loads the BLAS that kernels call, so that the controller below finds it.
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
     from distributed import Client
 
 Step = Callable[[Any, Any, Any, np.uint64], tuple[Any, tuple]]
-"""step(block, state, parameters, key) -> (state, summary), where a summary is a named tuple of sums."""
+"""step(block, state, parameters, key) -> (state, summary), where a summary is a tuple of sums, named or not."""
 
 Mapper = Callable[..., Iterator[Any]]
 """Works like the built-in `map`, results in order."""
@@ -80,17 +81,49 @@ class SamplerRows(Protocol):
         """The inverse of `get_states`."""
 
 
+class Rows(SamplerRows, Protocol):
+    """Blocks of rows in this process (`RowBlocks`) or on a cluster. `cluster.hold` makes either."""
+
+    groups: Sequence[int]
+
+    def run(self, step: Step, parameters: Sequence[Any], block_keys: np.ndarray | None = None) -> list[Any]: ...
+
+    def each(self, read: Callable[[Any, Any], Any]) -> list[Any]:
+        """read(block, state) for each block."""
+
+    def fork(self) -> Self:
+        """The same blocks and states. A step that returns a new state changes only the fork that ran it."""
+
+
 @dataclass
 class RowBlocks:
     """Blocks of rows, each in one group (a population), and the state that each keeps between passes."""
 
     blocks: Sequence[Any]
     groups: Sequence[int]
+    """From 0 upwards."""
     states: list[Any]
     mapper: Mapper = map
 
     def __len__(self) -> int:
         return len(self.groups)
+
+    def run(self, step: Step, parameters: Sequence[Any], block_keys: np.ndarray | None = None) -> list[Any]:
+        """Map `step` over the blocks with their group's parameters; return each group's total summary."""
+        if block_keys is None:
+            block_keys = np.zeros(len(self), np.uint64)
+        results = self.mapper(step, self.blocks, self.states, [parameters[g] for g in self.groups], block_keys)
+
+        def single(span: tuple[int, int]) -> Any:
+            if span[1] - span[0] > 1:
+                return None
+            self.states[span[0]], summary = next(results)
+            return summary
+
+        return [add_up(single, *span) for span in runs(self.groups)]
+
+    def each(self, read: Callable[[Any, Any], Any]) -> list[Any]:
+        return list(self.mapper(read, self.blocks, self.states))
 
     def get_states(self) -> list[Any]:
         return list(self.states)
@@ -98,16 +131,28 @@ class RowBlocks:
     def set_states(self, states: Sequence[Any]) -> None:
         self.states = list(states)
 
-    def run(self, step: Step, parameters: Sequence[Any], block_keys: np.ndarray | None = None) -> list[Any]:
-        """Map `step` over the blocks with their group's parameters; return each group's total summary.
+    def fork(self) -> Self:
+        return replace(self, states=list(self.states))
 
-        Summaries are added in block order, so the answer does not depend on which thread ran which block.
-        """
-        if block_keys is None:
-            block_keys = np.zeros(len(self.blocks), np.uint64)
-        results = self.mapper(step, self.blocks, self.states, [parameters[g] for g in self.groups], block_keys)
-        totals: list[Any] = [None] * len(parameters)
-        for index, (state, summary) in enumerate(results):
-            self.states[index], group = state, self.groups[index]
-            totals[group] = summary if totals[group] is None else type(summary)(*map(np.add, totals[group], summary))
-        return totals
+
+def slices(n_rows: int, size: int) -> list[slice]:
+    """Blocks of consecutive rows."""
+    return [slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size)]
+
+
+def runs(groups: Sequence[int]) -> list[tuple[int, int]]:
+    """Where each group's blocks start and stop."""
+    return list(pairwise(accumulate((len(list(members)) for _, members in groupby(groups)), initial=0)))
+
+
+def add_up(known: Callable[[tuple[int, int]], Any], start: int, stop: int) -> Any:
+    """The total summary of blocks start:stop, by halves, down to the spans whose total is `known`.
+
+    The order of the sums depends on the blocks alone, and so the answer does not depend on who ran which.
+    """
+    if (total := known((start, stop))) is not None:
+        return total
+    middle = (start + stop) // 2
+    left, right = add_up(known, start, middle), add_up(known, middle, stop)
+    sums = map(np.add, left, right)
+    return left._make(sums) if hasattr(left, "_make") else tuple(sums)

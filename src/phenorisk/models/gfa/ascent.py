@@ -1,6 +1,6 @@
 """Coordinate ascent on the variational bound, for a given set of factors."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import gammaln, ndtri
@@ -8,10 +8,10 @@ from scipy.special import gammaln, ndtri
 from phenorisk.models.gfa import rows, switches
 from phenorisk.models.gfa.prior import Prior, column_runs, make_prior
 from phenorisk.models.gfa.rows import RowState, RowSums
-from phenorisk.models.latent.cells import TILE, Cells, make_blocks
+from phenorisk.models.latent.cells import TILE, Block, Cells, make_blocks
 from phenorisk.numerics.compiled import kernel
 from phenorisk.numerics.packed import at
-from phenorisk.numerics.runtime import Mapper
+from phenorisk.numerics.runtime import Mapper, Rows
 
 _PASSES_FOR_SITES = 6
 _MIN_NOISE_VARIANCE = 1e-3
@@ -31,7 +31,8 @@ class Approximation:
     """(k,): about what the bound would lose without the factor."""
     information: np.ndarray
     """(column,): the sum of its cells' precisions, at unit noise."""
-    states: list[RowState]
+    rows: Rows
+    """With this fit's states."""
     bound: float
 
 
@@ -43,43 +44,40 @@ class Ascent:
         self.n_rows, self.n_flags = cells.flags.shape
         groups = np.zeros(self.n_rows, int)
         self.rows = make_blocks(cells, groups, lambda block, _: rows.start_rows(block), mapper)
-        self._patterns = rows.find_patterns(self.rows.blocks)
-        counts, self._squares = np.sum([_counts_and_squares(block.numbers) for block in self.rows.blocks], axis=0)
-        self.counts = np.r_[(cells.flags >= 0).sum(axis=0), counts]
-        self._prevalence = ((cells.flags > 0).sum(axis=0) + 0.5) / (self.counts[: self.n_flags] + 1)
+        self._patterns = rows.find_patterns(self.rows, self.n_flags)
+        [(seen, present, (counts, self._squares))] = self.rows.run(_count_cells, [None])
+        self.counts, self._prevalence = np.r_[seen, counts], (present + 0.5) / (seen + 1)
 
     def empty(self) -> Approximation:
         """The fit with intercepts and noise alone."""
         mean = np.r_[ndtri(self._prevalence), np.zeros(len(self.views) - self.n_flags)][None]
-        return self._sweep(mean, 0 * mean, np.ones(len(self.views)), self.rows.states)
+        return self._sweep(mean, 0 * mean, np.ones(len(self.views)), self.rows)
 
-    def adopt(self, fit: Approximation) -> Approximation:
+    def adopt(self, mean: np.ndarray, variance: np.ndarray, noise_variance: np.ndarray) -> Approximation:
         """A sweep from a fit to other rows."""
-        table = replace(self.rows, states=list(self.rows.states))
-        parameters = rows.row_parameters(fit.mean, fit.variance, fit.noise_variance, self._patterns, self.n_flags)
+        table = self.rows.fork()
+        parameters = rows.row_parameters(mean, variance, noise_variance, self._patterns, self.n_flags)
         for _ in range(_PASSES_FOR_SITES if self.n_flags else 0):
             table.run(rows.fit_rows, [parameters])
-        return self.sweep(replace(fit, states=table.states))
+        return self._sweep(mean.copy(), variance.copy(), noise_variance, table)
 
     def sweep(self, fit: Approximation, push: np.ndarray | float = 0.0) -> Approximation:
         """Update the scores, the loadings and the noise. With no flags and no push, the bound cannot fall."""
-        return self._sweep(fit.mean + push, fit.variance.copy(), fit.noise_variance, fit.states)
+        return self._sweep(fit.mean + push, fit.variance.copy(), fit.noise_variance, fit.rows)
 
     def without(self, fit: Approximation, dropped: np.ndarray) -> Approximation:
         """A sweep after deleting some factors."""
         mean, variance = (np.delete(part, dropped, axis=0) for part in (fit.mean, fit.variance))
-        return self._sweep(mean, variance, fit.noise_variance, fit.states)
+        return self._sweep(mean, variance, fit.noise_variance, fit.rows)
 
     def extended(self, fit: Approximation, loadings: np.ndarray, noise_variance: np.ndarray) -> Approximation:
         """A sweep after adding factors with these loadings (new factor, column)."""
         k = len(fit.worth)
         mean, variance = np.insert(fit.mean, [k], loadings, axis=0), np.insert(fit.variance, [k], 0 * loadings, axis=0)
-        return self._sweep(mean, variance, noise_variance, fit.states)
+        return self._sweep(mean, variance, noise_variance, fit.rows)
 
-    def _sweep(
-        self, mean: np.ndarray, variance: np.ndarray, noise_variance: np.ndarray, states: list[RowState]
-    ) -> Approximation:
-        table, n_flags, patterns = replace(self.rows, states=list(states)), self.n_flags, self._patterns
+    def _sweep(self, mean: np.ndarray, variance: np.ndarray, noise_variance: np.ndarray, start: Rows) -> Approximation:
+        table, n_flags, patterns = start.fork(), self.n_flags, self._patterns
         (sums,) = table.run(rows.fit_rows, [rows.row_parameters(mean, variance, noise_variance, patterns, n_flags)])
         before = _error_terms(mean, variance, sums, patterns)[:n_flags].sum() if n_flags else 0.0
         divergence, activity, worth = _update_loadings(
@@ -92,7 +90,7 @@ class Ascent:
         if not np.isfinite(bound):
             raise FloatingPointError("The factor fit diverged. Look for extreme values in the continuous columns.")
         information = sums.curvature[-1, patterns]
-        return Approximation(mean, variance, noise_variance, activity, worth, information, table.states, float(bound))
+        return Approximation(mean, variance, noise_variance, activity, worth, information, table, float(bound))
 
     def _update_noise(self, errors: np.ndarray) -> tuple[float, np.ndarray]:
         """The numbers' expected log-likelihood less their Gamma precisions' divergence, and every noise variance."""
@@ -102,6 +100,11 @@ class Ascent:
         terms = gammaln(shapes) + shapes * (1 - np.log(shapes * variance)) - rates / variance
         terms += prior.noise_shape * np.log(prior.noise_rate) - gammaln(prior.noise_shape)
         return terms.sum() - np.log(2 * np.pi) / 2 * counts.sum(), np.r_[np.ones(self.n_flags), variance]
+
+
+def _count_cells(block: Block, state: RowState, *_: object) -> tuple[RowState, tuple]:
+    seen, present = (np.count_nonzero(block.flags > least, axis=(0, 2)) for least in (-1, 0))
+    return state, (seen, present, _counts_and_squares(block.numbers))
 
 
 @kernel

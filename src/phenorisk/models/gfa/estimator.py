@@ -20,7 +20,8 @@ from phenorisk.models.latent.cells import BLOCK, TILE, Cells
 from phenorisk.models.latent.chains import Schedule
 from phenorisk.models.latent.diagnostics import judge
 from phenorisk.models.settings import as_seed, require_choice, require_level, require_whole, storable
-from phenorisk.numerics.runtime import Runtime, threads
+from phenorisk.numerics.cluster import execute, map_rows
+from phenorisk.numerics.runtime import Mapper, Runtime, slices
 from phenorisk.storage import ModelFile, write_model
 from phenorisk.tables import Kind, Schema
 
@@ -91,27 +92,26 @@ class GFA(TransformerMixin, BaseEstimator):
     def fit(self, X: Any, y: Any = None, *, groups: Any = None, runtime: Runtime | None = None) -> Self:
         """Fit to views whose rows match by label. A patient may lack a view. `y` is not read."""
         data = self.check_data(X, groups=groups)
-        cells, notes, runtime, seed = data.cells, data.notes, runtime or Runtime(), as_seed(self.random_state)
-        most = min(self.n_components, len(cells.flags) - 1, cells.n_columns - 1)
-        with threads(self.n_jobs) as mapper:
-            posterior, scores = fitting.approximate(
-                cells, data.layout.views, most, self.n_restarts, seed or 0, mapper, runtime
-            )
-            if len(posterior.activity) == self.n_components:
-                notes = (results.AT_CAP, *notes)
-            if (owners := fitting.owners(scores, data.patients)).any():
-                posterior, notes = posterior.without(owners.sum(axis=0) > 0), (results.LONE_FACTORS, *notes)
-                cells = fitting.without_rows(cells, owners.sum(axis=1)[data.patients] > 0)
-            if self.inference == "gibbs":
-                schedule = Schedule(n_chains=self.n_chains, n_warmup=self.n_warmup, n_draws=self.n_draws)
-                posterior = fitting.sample_posterior(cells, posterior, schedule, seed, mapper, runtime)
-            effects = (
-                fit_direct_effects(posterior, cells, seed or 0)
-                if self.direct_effects and len(data.layout.schemas) > 1
-                else {}
-            )
-        self._fitted = Fitted(data.layout, posterior, effects, notes)
+        fit = partial(self._fit, data, as_seed(self.random_state), runtime or Runtime())
+        self._fitted = execute(fit, self.n_jobs, runtime)
         return self
+
+    def _fit(self, data: inputs.Training, seed: int | None, runtime: Runtime, mapper: Mapper) -> Fitted:
+        cells, notes = data.cells, data.notes
+        most = min(self.n_components, len(cells.flags) - 1, cells.n_columns - 1)
+        posterior, scores = fitting.approximate(
+            cells, data.layout.views, most, self.n_restarts, seed or 0, mapper, runtime
+        )
+        if len(posterior.activity) == self.n_components:
+            notes = (results.AT_CAP, *notes)
+        if (owners := fitting.owners(scores, data.patients)).any():
+            posterior, notes = posterior.without(owners.sum(axis=0) > 0), (results.LONE_FACTORS, *notes)
+            cells = fitting.without_rows(cells, owners.sum(axis=1)[data.patients] > 0)
+        if self.inference == "gibbs":
+            schedule = Schedule(n_chains=self.n_chains, n_warmup=self.n_warmup, n_draws=self.n_draws)
+            posterior = fitting.sample_posterior(cells, posterior, schedule, seed, mapper, runtime)
+        direct = self.direct_effects and len(data.layout.schemas) > 1
+        return Fitted(data.layout, posterior, fit_direct_effects(posterior, cells, seed or 0) if direct else {}, notes)
 
     def check_settings(self) -> None:
         """Raise an InputError for a setting that `fit` would refuse."""
@@ -127,34 +127,34 @@ class GFA(TransformerMixin, BaseEstimator):
         self.check_settings()
         return inputs.read_training(X, self.views, self.column_kinds, groups)
 
-    def transform(self, X: Any) -> pd.DataFrame:
+    def transform(self, X: Any, *, runtime: Runtime | None = None) -> pd.DataFrame:
         """Each row's expected factor scores, from whichever views and cells it has."""
-        scores, index = self._map_rows(X, self._model.scores)
+        scores, index = self._map_rows(X, self._model.scores, runtime)
         return pd.DataFrame(scores[:, 0], index, self.factor_names_)
 
-    def transform_sd(self, X: Any) -> pd.DataFrame:
+    def transform_sd(self, X: Any, *, runtime: Runtime | None = None) -> pd.DataFrame:
         """The standard deviation of each score: near 1 where the row's views say nothing of the factor."""
-        scores, index = self._map_rows(X, self._model.scores)
+        scores, index = self._map_rows(X, self._model.scores, runtime)
         return pd.DataFrame(scores[:, 1], index, self.factor_names_)
 
-    def predict(self, X: Any, *, view: str) -> pd.DataFrame:
+    def predict(self, X: Any, *, view: str, runtime: Runtime | None = None) -> pd.DataFrame:
         """One view from the others: a number's mean in its own units, and a flag's or a level's probability."""
-        return self._predict(X, view, None)[0]
+        return self._predict(X, view, None, runtime)[0]
 
-    def predict_interval(self, X: Any, *, view: str, level: float = 0.95) -> Interval:
+    def predict_interval(self, X: Any, *, view: str, level: float = 0.95, runtime: Runtime | None = None) -> Interval:
         """The `low` and `high` ends for each new number, noise included, and for each probability."""
-        return Interval(*self._predict(X, view, require_level(level)))
+        return Interval(*self._predict(X, view, require_level(level), runtime))
 
-    def _predict(self, X: Any, view: str, level: float | None) -> list[pd.DataFrame]:
+    def _predict(self, X: Any, view: str, level: float | None, runtime: Runtime | None) -> list[pd.DataFrame]:
         number = self._model.layout.view_number(view)
-        values, index = self._map_rows(X, partial(self._model.predict, view=number, level=level), view)
+        values, index = self._map_rows(X, partial(self._model.predict, view=number, level=level), runtime, view)
         return [results.in_own_units(self._model.layout, number, part, index) for part in values.swapaxes(0, 1)]
 
-    def impute(self, X: Any) -> dict[str, pd.DataFrame]:
+    def impute(self, X: Any, *, runtime: Runtime | None = None) -> dict[str, pd.DataFrame]:
         """Every view for every row, with the columns that `predict` gives. Gaps are filled from the observed cells."""
         layout = self._model.layout
         encoded, index = inputs.read_new(layout, X, self.views, dtype=float)
-        values, views = self._map_blocks(encoded, self._model.impute), layout.encoded["view"].to_numpy()
+        values, views = self._map_blocks(encoded, self._model.impute, runtime), layout.encoded["view"].to_numpy()
         return {
             name: results.in_own_units(layout, view, values[:, views == view], index)
             for view, name in enumerate(layout.schemas)
@@ -168,23 +168,24 @@ class GFA(TransformerMixin, BaseEstimator):
         for view in range(len(layout.schemas)):
             own = pd.DataFrame(truth[:, layout.encoded["view"] == view])
             if total := ((own - own.mean()) ** 2).sum().sum():
-                predicted = self._map_blocks(encoded, partial(self._model.predict, view=view, level=None))[:, 0]
+                predicted = self._map_blocks(encoded, partial(self._model.predict, view=view, level=None), None)[:, 0]
                 shares.append(1 - ((own - predicted) ** 2).sum().sum() / total)
         if len(shares) < 2:
             raise InputError("A score needs at least two views that vary.")
         return float(np.mean(shares))
 
     def _map_rows(
-        self, X: Any, read: Callable[[Cells], np.ndarray], ignored: str | None = None
+        self, X: Any, read: Callable[[Cells], np.ndarray], runtime: Runtime | None, ignored: str | None = None
     ) -> tuple[np.ndarray, pd.Index]:
         encoded, index = inputs.read_new(self._model.layout, X, self.views, ignored)
-        return self._map_blocks(encoded, read), index
+        return self._map_blocks(encoded, read, runtime), index
 
-    def _map_blocks(self, encoded: Cells, read: Callable[[Cells], np.ndarray]) -> np.ndarray:
+    def _map_blocks(self, encoded: Cells, read: Callable[[Cells], np.ndarray], runtime: Runtime | None) -> np.ndarray:
         step = min(BLOCK, max(1, _CELLS_AT_ONCE // (TILE * encoded.n_columns)) * TILE)
-        parts = [encoded.take(slice(top, top + step)) for top in range(0, len(encoded.flags), step)]
-        with threads(self.n_jobs if len(parts) > 1 else 1) as mapper:
-            return np.concatenate(list(mapper(read, parts)))
+        parts = slices(len(encoded.flags), step)
+        return np.concatenate(
+            map_rows(lambda rows, _: read(rows), encoded, parts, [0] * len(parts), self.n_jobs, runtime)
+        )
 
     def factors(self) -> pd.DataFrame:
         """Each factor in each view: its activity, the share of variance that it explains, and its recurrence."""

@@ -10,13 +10,14 @@ from phenorisk.models.gfa.gibbs import Parameters, Sampler
 from phenorisk.models.gfa.posterior import Posterior
 from phenorisk.models.gfa.prior import column_runs, make_prior
 from phenorisk.models.gfa.rows import DAMPING
-from phenorisk.models.gfa.variational import search
+from phenorisk.models.gfa.variational import Climb, search
 from phenorisk.models.latent.alignment import correlations, match_factors
-from phenorisk.models.latent.cells import Block, Cells, from_tiles
+from phenorisk.models.latent.cells import BLOCK, Block, Cells, from_tiles
 from phenorisk.models.latent.chains import RowStart, Schedule, run_chains
 from phenorisk.models.latent.checkpoint import Checkpoint, fingerprint
 from phenorisk.models.latent.sampled_rows import RowState, start_rows
 from phenorisk.models.latent.variational_rows import independent_columns, infer
+from phenorisk.numerics.cluster import prefers_copies, spread
 from phenorisk.numerics.runtime import Mapper, Runtime
 
 SAME_FACTOR = 0.8
@@ -30,24 +31,42 @@ def approximate(
     cells: Cells, views: np.ndarray, max_factors: int, n_restarts: int, seed: int, mapper: Mapper, runtime: Runtime
 ) -> tuple[Posterior, np.ndarray]:
     """The restart with the highest bound, and its scores (row, factor) up to their signs."""
-    ascent, fits, scores = Ascent(cells, views, mapper), [], []
-    for restart in range(n_restarts):
-        rng = np.random.default_rng([seed, restart])
-        options = max_factors, restart > 0, rng, runtime
-        if ascent.n_rows > 2 * _WARM_UP_ROWS:
-            sample = Ascent(cells.take(np.sort(rng.choice(ascent.n_rows, _WARM_UP_ROWS, replace=False))), views, mapper)
-            climb = search(ascent, ascent.adopt(search(sample, sample.empty(), *options).fit), *options)
-        else:
-            climb = search(ascent, ascent.empty(), *options)
-        fit = climb.fit
-        scores.append(from_tiles(np.concatenate([part.scores[:, :-1] for part in fit.states]), ascent.n_rows))
-        parts = fit.mean, fit.variance, fit.noise_variance, fit.activity, np.full(len(fit.activity), np.nan)
-        fits.append(Posterior(views, ascent.n_flags, *parts, np.array(climb.bounds), climb.settled))
+    n_rows, rngs = len(cells.flags), [np.random.default_rng([seed, restart]) for restart in range(n_restarts)]
+    tall = n_rows > 2 * _WARM_UP_ROWS
+    n_blocks = -(-(_WARM_UP_ROWS if tall else n_rows) // BLOCK)
+    tables = (cells.take(np.sort(rng.choice(n_rows, _WARM_UP_ROWS, replace=False))) if tall else cells for rng in rngs)
+    # A worker cannot report progress.
+    first = partial(
+        _first_search, views, max_factors, Runtime() if prefers_copies(mapper, n_restarts, n_blocks) else runtime
+    )
+    searches = spread(mapper, first, zip(range(n_restarts), tables, rngs, strict=True), n_restarts, n_blocks)
+    ascent, fits, scores = Ascent(cells, views, mapper) if tall else None, [], []
+    for restart, (posterior, own, rng) in enumerate(searches):
+        if ascent:
+            start = ascent.adopt(posterior.mean, posterior.variance, posterior.noise_variance)
+            posterior, own = _outcome(ascent, search(ascent, start, max_factors, restart > 0, rng, runtime))
+        fits.append(posterior)
+        scores.append(own)
     chosen = int(np.argmax([posterior.bounds[-1] for posterior in fits]))
     best, own = fits[chosen], scores.pop(chosen)
     return (replace(best, recurrence=recurrence(own, scores)) if scores else best).tidied(), own[
         :, best.strongest_first()
     ]
+
+
+def _first_search(
+    views: np.ndarray, max_factors: int, runtime: Runtime, task: tuple[int, Cells, np.random.Generator], mapper: Mapper
+) -> tuple[Posterior, np.ndarray, np.random.Generator]:
+    restart, cells, rng = task
+    ascent = Ascent(cells, views, mapper)
+    return *_outcome(ascent, search(ascent, ascent.empty(), max_factors, restart > 0, rng, runtime)), rng
+
+
+def _outcome(ascent: Ascent, climb: Climb) -> tuple[Posterior, np.ndarray]:
+    fit = climb.fit
+    scores = from_tiles(np.concatenate(fit.rows.each(lambda _, state: state.scores[:, :-1])), ascent.n_rows)
+    parts = fit.mean, fit.variance, fit.noise_variance, fit.activity, np.full(len(fit.activity), np.nan)
+    return Posterior(ascent.views, ascent.n_flags, *parts, np.array(climb.bounds), climb.settled), scores
 
 
 def owners(scores: np.ndarray, patients: np.ndarray) -> np.ndarray:

@@ -4,7 +4,6 @@ Flags get the latent core's site for each cell. Numbers that are missing in the 
 their curvature, so complete views, and views that some rows lack entirely, cost a factor of k less.
 """
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +20,7 @@ from phenorisk.models.latent.variational_rows import (
 from phenorisk.numerics import packed, special
 from phenorisk.numerics.compiled import kernel
 from phenorisk.numerics.packed import at
+from phenorisk.numerics.runtime import Rows
 from phenorisk.numerics.thin_products import WIDTH, multiply
 
 DAMPING = 0.4
@@ -48,11 +48,15 @@ class RowSums(NamedTuple):
     """The flags' expected log-likelihood, less the scores' joint divergence."""
 
 
-def find_patterns(blocks: Sequence[Block]) -> np.ndarray:
+def find_patterns(rows: Rows, n_flags: int) -> np.ndarray:
     """Each column's pattern, numbered in order of appearance. Every flag has its own."""
-    gaps = np.concatenate([np.packbits(np.isnan(block.numbers), axis=2) for block in blocks]).swapaxes(0, 1)
-    n_flags, seen = blocks[0].flags.shape[1], dict[bytes, int]()
-    return np.array([*range(n_flags), *(n_flags + seen.setdefault(column.tobytes(), len(seen)) for column in gaps)])
+    found = rows.each(lambda block, _: _number_lines(np.packbits(np.isnan(block.numbers), axis=2).swapaxes(0, 1)))
+    return np.r_[:n_flags, n_flags + (found[0] if len(found) == 1 else _number_lines(np.column_stack(found)))]
+
+
+def _number_lines(lines: np.ndarray) -> np.ndarray:
+    seen = dict[bytes, int]()
+    return np.array([seen.setdefault(line.tobytes(), len(seen)) for line in lines], int)
 
 
 @kernel
@@ -166,13 +170,13 @@ def _fit_rows(
 
 
 @kernel
-def residuals(block: Block, first: np.ndarray, mean: np.ndarray, places: np.ndarray, out: np.ndarray, top: int) -> None:
-    """Write what is unexplained to out[places[column], top + row], with zero in a gap. For a flag, that is a slope."""
-    n_flags = block.flags.shape[1]
+def residuals(block: Block, first: np.ndarray, mean: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """What is unexplained, at [places[column], row], with zero in a gap and in padding. For a flag, that is a slope."""
+    n_flags, out = block.flags.shape[1], np.empty((len(places), len(first) * TILE), float32)
     for tile in range(len(first)):
         fitted = np.dot(mean, first[tile])
         for j in range(len(mean)):
-            line = out[places[j]][top + tile * TILE :]
+            line = out[places[j]][tile * TILE :]
             if j < n_flags:
                 for i in range(TILE):
                     sign = float32(2 * block.flags[tile, j, i] - 1)
@@ -182,3 +186,4 @@ def residuals(block: Block, first: np.ndarray, mean: np.ndarray, places: np.ndar
                 for i in range(TILE):
                     error = block.numbers[tile, j - n_flags, i] - fitted[j, i]
                     line[i] = float32(0) if np.isnan(error) else error
+    return out

@@ -24,11 +24,12 @@ from phenorisk.models.hifm.layer.layer import OutcomeLayer
 from phenorisk.models.hifm.layer.terms import learn_terms
 from phenorisk.models.hifm.prior import default_components
 from phenorisk.models.hifm.recalibration import Recalibration
-from phenorisk.models.latent.cells import Cells, block_rows
+from phenorisk.models.latent.cells import Cells, block_groups
 from phenorisk.models.latent.chains import Schedule
 from phenorisk.models.latent.diagnostics import judge
 from phenorisk.models.settings import as_seed, require_choice, require_level, require_whole, storable
-from phenorisk.numerics.runtime import Mapper, Runtime, threads
+from phenorisk.numerics.cluster import execute, map_rows
+from phenorisk.numerics.runtime import Mapper, Runtime
 from phenorisk.storage import ModelFile, write_model
 from phenorisk.tables import Kind, Schema
 
@@ -96,14 +97,13 @@ class HIFM(BaseEstimator):
             X, y, self.population, population, groups, self.column_kinds, not self.direct_effects
         )
         seed = as_seed(self.random_state)
-        with threads(self.n_jobs) as mapper:
-            stage, layer = self._fit_stages(data, seed, mapper, runtime or Runtime())
+        stage, layer = execute(partial(self._fit_stages, data, seed, runtime or Runtime()), self.n_jobs, runtime)
         self._fitted = Fitted(data.layout, stage, layer, data.notes, inputs.class_labels(data.layout, y))
         self.study_: dict[str, Any] = {}
         return self
 
     def _fit_stages(
-        self, data: inputs.Training, seed: int | None, mapper: Mapper, runtime: Runtime
+        self, data: inputs.Training, seed: int | None, runtime: Runtime, mapper: Mapper
     ) -> tuple[factor_stage.FactorStage, OutcomeLayer | None]:
         layout, cells, populations = data.layout, data.predictors, data.populations
         if layout.joint:
@@ -146,24 +146,26 @@ class HIFM(BaseEstimator):
         if self.factor_scores == "laplace" and self.inference != "gibbs":
             raise InputError('factor_scores="laplace" needs inference="gibbs".')
 
-    def predict_risk(self, X: Any, *, population: Any = None, level: float = 0.95) -> pd.DataFrame:
+    def predict_risk(
+        self, X: Any, *, population: Any = None, level: float = 0.95, runtime: Runtime | None = None
+    ) -> pd.DataFrame:
         """risk_<outcome>, _low and _high for each row; mean_<outcome> for a continuous outcome, in its own units."""
         layout = self._model.layout
-        summary, index = self._predict(X, population, require_level(level))
+        summary, index = self._predict(X, population, require_level(level), runtime)
         prefixes = np.where(layout.binary, "risk", "mean")
         names = [f"{p}_{o}{end}" for p, o in zip(prefixes, layout.outcome_names, strict=True) for end in _ENDS]
         return pd.DataFrame(summary.reshape(len(index), -1), index, names)
 
-    def predict_proba(self, X: Any, *, population: Any = None) -> np.ndarray:
+    def predict_proba(self, X: Any, *, population: Any = None, runtime: Runtime | None = None) -> np.ndarray:
         """Risks as (row, binary outcome); as (row, 2), in the order of `classes_`, after fitting a 1-D y."""
         if not self._model.layout.binary.any():
             raise InputError("No outcome is binary. Call predict or predict_risk.")
-        risks = self._predict(X, population, None)[0][:, self._model.layout.binary, 0]
+        risks = self._predict(X, population, None, runtime)[0][:, self._model.layout.binary, 0]
         return np.hstack([1 - risks, risks]) if self._model.classes else risks
 
-    def predict(self, X: Any, *, population: Any = None) -> np.ndarray:
+    def predict(self, X: Any, *, population: Any = None, runtime: Runtime | None = None) -> np.ndarray:
         """The likelier class of each binary outcome, and the mean of each continuous one."""
-        values, classes = self._predict(X, population, None)[0][..., 0], self._model.classes
+        values, classes = self._predict(X, population, None, runtime)[0][..., 0], self._model.classes
         if classes:
             return self.classes_[(values[:, 0] > 0.5).astype(int)]
         values = np.where(self._model.layout.binary, values > 0.5, values)
@@ -172,16 +174,18 @@ class HIFM(BaseEstimator):
     def score(self, X: Any, y: Any, *, population: Any = None) -> float:
         """The share of variance explained, averaged over outcomes. For a risk, that is the scaled Brier score."""
         centre, scale = self._model.layout.outcome_units
-        predicted = (self._predict(X, population, None)[0][..., 0] - centre) / scale
+        predicted = (self._predict(X, population, None, None)[0][..., 0] - centre) / scale
         pairs = zip(inputs.read_truth(self._model.layout, X, y, len(predicted)).T, predicted.T, strict=True)
         return float(np.mean([r2_score(truth[~np.isnan(truth)], guess[~np.isnan(truth)]) for truth, guess in pairs]))
 
-    def transform(self, X: Any, *, population: Any = None) -> pd.DataFrame:
+    def transform(self, X: Any, *, population: Any = None, runtime: Runtime | None = None) -> pd.DataFrame:
         """Each row's expected factor scores, from its predictors alone."""
-        scores, index = self._map_rows(X, population, self._model.scores)
+        scores, index = self._map_rows(X, population, self._model.scores, runtime)
         return pd.DataFrame(scores.astype(float), index, results.factor_names(self._model.stage))
 
-    def explain(self, X: Any, *, population: Any = None, n_reasons: int = 5) -> pd.DataFrame:
+    def explain(
+        self, X: Any, *, population: Any = None, n_reasons: int = 5, runtime: Runtime | None = None
+    ) -> pd.DataFrame:
         """Each row's main reasons: contributions that sum to its log-odds, or to a continuous outcome's mean.
 
         "(baseline)" is the population's reference patient, with its mean of each number and its most common value of
@@ -192,19 +196,20 @@ class HIFM(BaseEstimator):
             raise InputError("Only a model with direct_effects=True has reasons.")
         require_whole("n_reasons", n_reasons, 1, inputs.MAX_COLUMNS)
         count = min(n_reasons, len(layout.predictors.columns))
-        table, index = self._map_rows(X, population, partial(self._model.reasons, n_reasons=count))
+        table, index = self._map_rows(X, population, partial(self._model.reasons, n_reasons=count), runtime)
         return results.reasons_table(layout, table, index)
 
-    def _predict(self, X: Any, population: Any, level: float | None) -> tuple[np.ndarray, pd.Index]:
-        return self._map_rows(X, population, partial(self._model.predict, level=level))
+    def _predict(
+        self, X: Any, population: Any, level: float | None, runtime: Runtime | None
+    ) -> tuple[np.ndarray, pd.Index]:
+        return self._map_rows(X, population, partial(self._model.predict, level=level), runtime)
 
     def _map_rows(
-        self, X: Any, population: Any, read: Callable[[Cells, int], np.ndarray]
+        self, X: Any, population: Any, read: Callable[[Cells, int], np.ndarray], runtime: Runtime | None
     ) -> tuple[np.ndarray, pd.Index]:
         cells, codes, index = inputs.read_new(self._model.layout, X, self.population, population)
-        parts = block_rows(codes)
-        with threads(self.n_jobs if len(parts) > 1 else 1) as mapper:
-            values = np.concatenate(list(mapper(lambda rows: read(cells.take(rows), codes[rows[0]]), parts)))
+        parts, groups = block_groups(codes)
+        values = np.concatenate(map_rows(read, cells, parts, groups, self.n_jobs, runtime))
         return values[np.argsort(np.concatenate(parts))], index
 
     def coefficients(self, *, level: float = 0.95, latent: bool = False) -> pd.DataFrame:

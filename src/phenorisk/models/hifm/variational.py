@@ -5,13 +5,14 @@ noise variances and the populations' similarity are point estimates.
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy.optimize import minimize_scalar
 
 from phenorisk.models.hifm.prior import Prior, given_others, quadratic_form, similarity_log_density
 from phenorisk.models.latent import variational_rows
-from phenorisk.models.latent.cells import Cells, make_blocks
+from phenorisk.models.latent.cells import Block, Cells, make_blocks
 from phenorisk.models.latent.evidence import unsupported_factors
 from phenorisk.models.latent.start import principal_start
 from phenorisk.numerics import packed
@@ -114,7 +115,7 @@ def _converge(
         cells, populations, lambda block, group: variational_rows.infer(block, current[group], 2), mapper
     )
     fit.score_map = np.stack([np.eye(k + 1)] * len(sizes))
-    squares = np.stack([np.nansum(cells.numbers[populations == group] ** 2, axis=0) for group in range(len(sizes))])
+    squares = np.stack([total for (total,) in rows.run(_squares, [None] * len(sizes))])
     last, calm, n_cells = -np.inf, 0, len(populations) * cells.n_columns
     for done in range(MAX_PASSES):
         runtime.report(stage, done, MAX_PASSES)
@@ -135,6 +136,10 @@ def _converge(
         if fit.settled:
             break
     runtime.report(stage, MAX_PASSES, MAX_PASSES)
+
+
+def _squares(block: Block, state: Any, *_: Any) -> tuple[Any, tuple[np.ndarray]]:
+    return state, (np.nansum(np.square(block.numbers, dtype=float), axis=(0, 2)),)
 
 
 def joint_loadings(

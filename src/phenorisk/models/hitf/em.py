@@ -7,8 +7,9 @@ import numpy as np
 
 from phenorisk.models.hitf.lanes import padded
 from phenorisk.models.hitf.passes import FLOOR, Move, Trail, em_step, extrapolate, project_rows
-from phenorisk.models.hitf.records import Factors, Records
-from phenorisk.numerics.runtime import Mapper, RowBlocks
+from phenorisk.models.hitf.records import Block, Factors, Records
+from phenorisk.numerics.cluster import hold
+from phenorisk.numerics.runtime import Mapper
 
 MAX_PASSES = 1000
 MAX_SCALE = 10.0
@@ -41,8 +42,7 @@ class Solver:
     def descend(self, records: Records, start: Factors, most_passes: int = MAX_PASSES, plain: int = 10) -> Descent:
         """The first `plain` passes have no momentum. Later, a step that would raise the objective is discarded."""
         rank, rows = start.profiles.shape[1], records.block_rows()
-        trails = [Trail(*(padded(start.scores[part]) for _ in Trail._fields)) for part in rows]
-        blocks = RowBlocks([records.block(part) for part in rows], [0] * len(rows), trails, self.mapper)
+        blocks = hold(self.mapper, _start_block, (records.block(), start.scores), rows, [0] * len(rows))
         shares, recorded = records.by_modality(start.profiles).mean(axis=1), self.first_shares(records)
         previous = current = start.profiles.astype(np.float32, order="C")
         objectives: list[float] = []
@@ -63,7 +63,7 @@ class Solver:
                 objectives.append(float(sums.objective))
                 if converged := _has_settled(objectives, records.cells.nnz):
                     break
-        scores = np.concatenate([(trail.proposed if accept else trail.current)[:, :rank] for trail in blocks.states])
+        scores = np.concatenate(blocks.each(lambda _, trail: (trail.proposed if accept else trail.current)[:, :rank]))
         return Descent(Factors(scores, current), objectives, converged)
 
     def project(self, records: Records, profiles: np.ndarray, start: np.ndarray, seen: np.ndarray) -> np.ndarray:
@@ -84,8 +84,15 @@ class Solver:
         start, rates = padded(np.array([means, np.maximum(exposure + pseudo_count / means, FLOOR)]))
         rates[len(means) :] = np.inf  # keeps the padding at the floor
         fixed = (padded(profiles), start, np.float32(pseudo_count), rates, most_passes, np.float32(_TOLERANCE))
-        parts = self.mapper(lambda rows: project_rows(records.block(rows), *fixed), records.block_rows())
-        return np.concatenate([part[:, : len(means)] for part in parts])
+        rows = records.block_rows()
+        found = hold(
+            self.mapper, lambda _, own: (None, project_rows(own, *fixed)), (records.block(),), rows, [0] * len(rows)
+        )
+        return np.concatenate([part[:, : len(means)] for part in found.get_states()])
+
+
+def _start_block(_: int, block: Block, scores: np.ndarray) -> tuple[Block, Trail]:
+    return block, Trail(*(padded(scores) for _ in Trail._fields))
 
 
 def normalised(records: Records, weights: np.ndarray, shares: np.ndarray) -> np.ndarray:

@@ -18,7 +18,8 @@ from phenorisk.models.hitf.em import Solver
 from phenorisk.models.hitf.fitted import Fitted
 from phenorisk.models.hitf.records import Factors
 from phenorisk.models.settings import require_choice, require_whole, storable
-from phenorisk.numerics.runtime import Runtime, threads
+from phenorisk.numerics.cluster import execute
+from phenorisk.numerics.runtime import Mapper, Runtime
 from phenorisk.storage import ModelFile, write_model
 
 if TYPE_CHECKING:
@@ -75,13 +76,18 @@ class HITF(TransformerMixin, BaseEstimator):
         records, views, index, notes = self.check_data(X, groups=groups)
         patients, rng = inputs.read_groups(groups, index), np.random.default_rng(self.random_state)
         _warn(notes)
-        with threads(self.n_jobs) as mapper:
+
+        def work(mapper: Mapper) -> tuple[fitting.Fit, dict[tuple[int, int], links.Links]]:
+            rng.bit_generator.state = first_state  # The work starts again if a worker is lost.
             solver = Solver(self.scale == "tied", mapper)
             fit = fitting.fit_phenotypes(records, patients, self.n_components, self.n_starts, solver, rng, runtime)
-            factors, objectives, converged = fit.descent
             runtime.report("Linking items", 0, 1)
-            learned = links.learn_links(records, factors, mapper)
-            runtime.report("Linking items", 1, 1)
+            return fit, links.learn_links(records, fit.descent.factors, mapper)
+
+        first_state = rng.bit_generator.state
+        fit, learned = execute(work, self.n_jobs, runtime)
+        runtime.report("Linking items", 1, 1)
+        factors, objectives, converged = fit.descent
         owners = inputs.owners_of(patients)
         self._fitted = Fitted(
             views=views,
@@ -125,13 +131,16 @@ class HITF(TransformerMixin, BaseEstimator):
             )
         return cohort
 
-    def transform(self, X: Any) -> pd.DataFrame:
+    def transform(self, X: Any, *, runtime: Runtime | None = None) -> pd.DataFrame:
         """Each patient's expected events from each phenotype. A view that is not given is unknown, not empty."""
         model, cohort = self._model, self._read(X)
         given = [view.name for view in cohort.views]
         seen = cohort.records.per_item(np.array([view.name in given for view in model.views]))
-        with threads(self.n_jobs if len(cohort.records.block_rows()) > 1 else 1) as mapper:
-            scores = Solver(mapper=mapper).project(cohort.records, model.profiles, model.mean_scores, seen)
+        scores = execute(
+            lambda mapper: Solver(mapper=mapper).project(cohort.records, model.profiles, model.mean_scores, seen),
+            self.n_jobs,
+            runtime,
+        )
         scores[scores < fitting.ZERO_WEIGHT] = 0
         return pd.DataFrame(scores.astype(np.float64), cohort.patients, model.names, copy=False)
 

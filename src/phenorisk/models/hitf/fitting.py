@@ -7,10 +7,10 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from phenorisk.errors import SMALL_COUNT
-from phenorisk.models.hitf.em import Descent, Solver
+from phenorisk.models.hitf.em import MAX_PASSES, Descent, Solver
 from phenorisk.models.hitf.rank import RankSearch, choose_rank
 from phenorisk.models.hitf.records import Factors, Records
-from phenorisk.models.hitf.start import lifted, merge_start
+from phenorisk.models.hitf.start import fits_from_scratch, lifted
 from phenorisk.numerics.runtime import Runtime
 
 MOST_SEARCHED = 50_000
@@ -49,9 +49,10 @@ def fit_phenotypes(
         search = choose_rank(sample, patients, solver, rng, runtime)
         rank = search.chosen
     descents = []
-    for done in range(n_starts):
-        runtime.report("Fitting phenotypes", done, n_starts + 1)
-        descents.append(solver.descend(sample, merge_start(sample, rank, solver, rng)))
+    runtime.report("Fitting phenotypes", 0, n_starts + 1)
+    for descent in fits_from_scratch(sample, [rank] * n_starts, MAX_PASSES, solver, rng):
+        descents.append(descent)
+        runtime.report("Fitting phenotypes", len(descents), n_starts + 1)
     best, *others = sorted(descents, key=lambda descent: descent.objectives[-1])
     # An entry that sank to the floor early can be too slow to come back before the fit stops, so lift and go on.
     scores, profiles = lifted(sample, best.factors)

@@ -9,7 +9,8 @@ from phenorisk.models.hitf.em import Solver
 from phenorisk.models.hitf.lanes import padded
 from phenorisk.models.hitf.passes import cell_means, ratios_and_loss
 from phenorisk.models.hitf.records import Factors, Records
-from phenorisk.models.hitf.start import merge_start
+from phenorisk.models.hitf.start import fits_from_scratch
+from phenorisk.numerics.cluster import local
 from phenorisk.numerics.runtime import Runtime
 
 LADDER = (2, 3, 5, 8, 12, 18, 27, 40, 60, 90, 135, 200)
@@ -23,6 +24,7 @@ _PATIENCE, _HALVINGS = 2, 3
 _ALWAYS_TRIED = 60
 """The loss can have a shallow dip at a low rank and a far deeper one above it."""
 _MOST_TRIED = len(LADDER) + 2 * _HALVINGS
+_STAGE = "Choosing the number of phenotypes"
 
 
 class RankSearch(NamedTuple):
@@ -49,20 +51,21 @@ def choose_rank(
     losses: dict[int, np.ndarray] = {}
 
     def best_after(*ranks: int) -> int:
-        for rank in sorted(set(ranks) - set(losses)):
-            runtime.report("Choosing the number of phenotypes", len(losses), _MOST_TRIED)
-            fit = solver.descend(train, merge_start(train, rank, solver, rng), _FIT_PASSES)
-            losses[rank] = held_out_loss(held, fit.factors, order, solver)
+        new = sorted(set(ranks) - set(losses))
+        for rank, fit in zip(new, fits_from_scratch(train, new, _FIT_PASSES, solver, rng), strict=True):
+            losses[rank] = held_out_loss(held, fit.factors, order, replace(solver, mapper=local(solver.mapper)))
+            runtime.report(_STAGE, len(losses), _MOST_TRIED)
         return min(losses, key=lambda rank: losses[rank].mean())
 
-    for rung, rank in enumerate(ladder):
-        if rung - ladder.index(best := best_after(rank)) >= _PATIENCE and rank >= _ALWAYS_TRIED:
-            break
+    runtime.report(_STAGE, 0, _MOST_TRIED)
+    best = best_after(*(rank for rank in ladder if rank <= _ALWAYS_TRIED))
+    while len(losses) < len(ladder) and len(losses) - 1 - ladder.index(best) < _PATIENCE:
+        best = best_after(ladder[len(losses)])
     for _ in range(_HALVINGS):
         tried = sorted(losses)
         neighbours = tried[max(tried.index(best) - 1, 0) : tried.index(best) + 2]
         best = best_after(*(round(np.sqrt(best * other)) for other in neighbours))
-    runtime.report("Choosing the number of phenotypes", _MOST_TRIED, _MOST_TRIED)
+    runtime.report(_STAGE, _MOST_TRIED, _MOST_TRIED)
     ranks = np.array(sorted(losses))
     table = np.array([losses[rank] for rank in ranks])
     gaps = table - losses[best]
@@ -84,7 +87,7 @@ def _loss(held: Records, fit: Factors, folds: np.ndarray, pseudo_count: float, s
         seen, hidden = (replace(held, cells=held.cells[:, mask]) for mask in (folds != fold, folds == fold))
         used, unused = profiles[folds != fold], profiles[folds == fold]
         scores = solver.project_with_prior(seen, used, means, pseudo_count, used.sum(axis=0), _PROJECTION_PASSES)
-        block = hidden.block(slice(0, held.n_patients))
+        block = hidden.block()
         predicted = cell_means(block, padded(scores), padded(unused))
         losses += scores @ unused.sum(axis=0)
         for patient in np.flatnonzero(np.diff(block.starts)):

@@ -8,6 +8,8 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy import sparse
 
+from phenorisk.numerics.runtime import slices
+
 PRESENT = -1.0
 """The stored value of a binary item that was recorded. A count is stored as itself, and an unknown cell as NaN."""
 
@@ -20,6 +22,11 @@ class Block(NamedTuple):
     starts: np.ndarray
     items: np.ndarray
     values: np.ndarray
+
+    def take(self, rows: slice) -> "Block":
+        starts = self.starts[rows.start : rows.stop + 1]
+        entries = slice(starts[0], starts[-1])
+        return Block(starts - starts[0], self.items[entries], self.values[entries])
 
 
 class Factors(NamedTuple):
@@ -85,12 +92,9 @@ class Records:
 
     def block_rows(self) -> list[slice]:
         """A block's summary has a row for each item, so a block has several times as many patients as that."""
-        size = max(_MIN_BLOCK_ROWS, 4 * self.n_items)
-        return [slice(start, min(start + size, self.n_patients)) for start in range(0, self.n_patients, size)]
+        return slices(self.n_patients, max(_MIN_BLOCK_ROWS, 4 * self.n_items))
 
-    def block(self, rows: slice) -> Block:
-        starts = self.cells.indptr[rows.start : rows.stop + 1].astype(np.int64)
-        entries = slice(starts[0], starts[-1])
+    def block(self) -> Block:
         return Block(
-            starts - starts[0], self.cells.indices[entries].astype(np.int32, copy=False), self.cells.data[entries]
+            self.cells.indptr.astype(np.int64), self.cells.indices.astype(np.int32, copy=False), self.cells.data
         )

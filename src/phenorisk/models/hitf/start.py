@@ -1,10 +1,15 @@
 """Where a fit starts: over-fit at twice the rank, then merge the components that differ least."""
 
+from collections.abc import Iterator, Sequence
+from functools import partial
+
 import numpy as np
 from scipy.special import xlogy
 
-from phenorisk.models.hitf.em import Solver, normalised
+from phenorisk.models.hitf.em import Descent, Solver, normalised
 from phenorisk.models.hitf.records import Factors, Records
+from phenorisk.numerics.cluster import spread
+from phenorisk.numerics.runtime import Mapper
 
 _STAGES = ((25, 1.3), (15, 1.0))
 """Passes, then the multiple of the rank to merge down to. One long stage at twice the rank finds fewer phenotypes."""
@@ -18,12 +23,21 @@ def random_start(records: Records, rank: int, solver: Solver, rng: np.random.Gen
     return Factors(scores, normalised(records, rng.random((records.n_items, rank)), solver.first_shares(records)))
 
 
-def merge_start(records: Records, rank: int, solver: Solver, rng: np.random.Generator) -> Factors:
-    factors = random_start(records, 2 * rank, solver, rng)
+def fits_from_scratch(
+    records: Records, ranks: Sequence[int], most_passes: int, solver: Solver, rng: np.random.Generator
+) -> Iterator[Descent]:
+    """A fit of each rank from a start of its own; on a cluster, side by side."""
+    starts = (random_start(records, 2 * rank, solver, rng) for rank in ranks)
+    task = partial(_fit_from, records, most_passes, solver.tied)
+    return spread(solver.mapper, task, starts, len(ranks), len(records.block_rows()))
+
+
+def _fit_from(records: Records, most_passes: int, tied: bool, factors: Factors, mapper: Mapper) -> Descent:
+    solver, rank = Solver(tied, mapper), factors.profiles.shape[1] // 2
     for passes, multiple in _STAGES:
         wide = solver.descend(records, factors, passes, _PLAIN_PASSES)
         factors = merged(records, wide.factors, round(multiple * rank))
-    return factors
+    return solver.descend(records, factors, most_passes)
 
 
 def merged(records: Records, factors: Factors, rank: int) -> Factors:

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from phenorisk.numerics.runtime import Mapper, RowBlocks
+from phenorisk.numerics.cluster import hold
+from phenorisk.numerics.runtime import Mapper, Rows
 
 TILE = 128
 """Rows in a tile. Every tile is padded to this, so a row meets the same arithmetic alone or in any batch."""
@@ -62,11 +63,18 @@ def block_rows(groups: np.ndarray) -> list[np.ndarray]:
     return [rows[start : start + BLOCK] for rows in members for start in range(0, len(rows), BLOCK)]
 
 
-def make_blocks(cells: Cells, groups: np.ndarray, start: Callable[[Block, int], Any], mapper: Mapper) -> RowBlocks:
-    """Cut a table into blocks, each with the state that `start(block, group)` gives it."""
+def block_groups(groups: np.ndarray) -> tuple[list[np.ndarray], list[int]]:
+    """Each block's row numbers, and its group."""
     parts = block_rows(groups)
-    blocks = [make_block(cells.take(rows)) for rows in parts]
-    owners = [int(groups[rows[0]]) for rows in parts]
+    return parts, [int(groups[rows[0]]) for rows in parts]
+
+
+def make_blocks(cells: Cells, groups: np.ndarray, start: Callable[[Block, int], Any], mapper: Mapper) -> Rows:
+    """Cut a table into blocks, each with the state that `start(block, group)` gives it."""
+
+    def make(group: int, own: Cells) -> tuple[Block, Any]:
+        block = make_block(own)
+        return block, start(block, group)
+
     # Handing a small table to threads costs more than it saves.
-    mapper = mapper if len(groups) > BLOCK else map
-    return RowBlocks(blocks, owners, list(mapper(start, blocks, owners)), mapper)
+    return hold(mapper if len(groups) > BLOCK else map, make, (cells,), *block_groups(groups))

@@ -36,7 +36,7 @@ class Checkpoint:
         try:
             with self._path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as saved:
                 if saved["fingerprint"] == self._fit:
-                    return dict(saved)
+                    return {name: saved[name] for name in saved if name != "fingerprint"}
         except (OSError, ValueError, KeyError, zipfile.BadZipFile) as error:
             raise InputError(f"{self._path} is not a readable checkpoint. Delete it, or name another file.") from error
         warnings.warn(f"{self._path} is from other data or settings, so the fit starts afresh.", InputWarning, 2)

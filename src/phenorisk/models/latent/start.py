@@ -1,9 +1,13 @@
 """A first guess at loadings, from principal components."""
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy.special import ndtri
 
 from phenorisk.models.latent.cells import Cells
+
+Product = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
 def principal_start(cells: Cells, k: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
@@ -19,7 +23,7 @@ def principal_start(cells: Cells, k: int, rng: np.random.Generator) -> tuple[np.
     values /= spread
 
     n, p = values.shape
-    loadings, variances = principal_components(values, k, 8, rng)
+    loadings, variances = principal_components(lambda product, basis: product(values, basis), (n, p), k, 8, rng)
     clear = variances > seen.mean() * (1 + np.sqrt(p / n)) ** 2
     loadings[:, clear] = loadings[:, clear] @ varimax(loadings[:, clear])
     loadings[:, ~clear] *= 0.5
@@ -34,17 +38,32 @@ def principal_start(cells: Cells, k: int, rng: np.random.Generator) -> tuple[np.
 
 
 def principal_components(
-    values: np.ndarray, k: int, n_steps: int, rng: np.random.Generator
+    total: Callable[[Product, np.ndarray], np.ndarray],
+    shape: tuple[int, int],
+    k: int,
+    n_steps: int,
+    rng: np.random.Generator,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Loadings (column, k) and variances of centred float32 values, by power steps."""
-    n, p = values.shape
-    basis = rng.standard_normal((p, min(p, k + 10)))
+    """Loadings (column, k) and variances of a centred float32 table, by power steps.
+
+    total(product, basis) adds up product(values, basis) over the table's blocks of rows.
+    """
+    n, p = shape
+    basis = rng.standard_normal((p, min(p, k + 10))).astype(np.float32)
     for _ in range(n_steps):
-        basis = np.linalg.qr(values.T @ (values @ basis.astype(np.float32)))[0]
-    projected = values @ basis
-    variances, directions = np.linalg.eigh((projected.T @ projected).astype(float) / n)
+        basis = np.linalg.qr(total(_power_step, basis))[0]
+    variances, directions = np.linalg.eigh(total(_projected_squares, basis).astype(float) / n)
     variances = np.maximum(variances[::-1][:k], 0)
     return basis @ directions[:, ::-1][:, :k] * np.sqrt(variances), variances
+
+
+def _power_step(values: np.ndarray, basis: np.ndarray) -> np.ndarray:
+    return values.T @ (values @ basis)
+
+
+def _projected_squares(values: np.ndarray, basis: np.ndarray) -> np.ndarray:
+    projected = values @ basis
+    return projected.T @ projected
 
 
 def nearest_rotation(matrix: np.ndarray) -> np.ndarray:

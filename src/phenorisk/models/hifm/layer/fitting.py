@@ -1,7 +1,8 @@
 """From patients to a fitted outcome layer: main effects first, then the interactions that the residuals ask for."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,8 +12,10 @@ from phenorisk.models.hifm.layer.layer import OutcomeLayer, PopulationLayer
 from phenorisk.models.hifm.layer.reference import reference_patients
 from phenorisk.models.hifm.layer.solver import Solver
 from phenorisk.models.hifm.layer.terms import Rows, Terms
-from phenorisk.models.latent.cells import Cells, block_rows
-from phenorisk.numerics.runtime import Mapper, RowBlocks, Runtime
+from phenorisk.models.latent.cells import Cells, block_groups
+from phenorisk.numerics.cluster import hold
+from phenorisk.numerics.runtime import Mapper, Runtime
+from phenorisk.numerics.runtime import Rows as HeldRows
 
 PRODUCTS_PER_ROUND = (80, 80)
 MAX_DEVIATIONS = 400
@@ -37,11 +40,6 @@ def fit_layer(
     cells, sources, populations, outcomes, binary, patients = cohort
     importance = np.ones(len(populations)) if patients is None else repeats.importance(patients)
 
-    def make_block(rows: np.ndarray) -> passes.Block:
-        panels = terms.panels(read(cells.take(rows), populations[rows[0]]))
-        owners = None if patients is None else patients[rows]
-        return passes.Block(panels, outcomes[rows], binary, owners, importance[rows, None], np.ones(len(binary)))
-
     def settle_roughly() -> None:
         solver.converge(_ROUGH)
         if len(moments.sizes) > 1 and not binary.all():
@@ -50,14 +48,13 @@ def fit_layer(
 
     n_stages, rng = len(PRODUCTS_PER_ROUND) + 3, np.random.default_rng(seed)
     runtime.report("Fitting outcomes", 0, n_stages)
-    parts = block_rows(populations)
-    rows = RowBlocks(list(mapper(make_block, parts)), [populations[p[0]] for p in parts], [None] * len(parts), mapper)
+    tables = cells, outcomes, patients, importance[:, None]
+    rows = hold(mapper, partial(_make_block, terms, read, binary), tables, *block_groups(populations))
     moments = _moments(rows)
     terms, deviations = screening.with_parents(terms, moments), screening.all_deviations(terms, len(moments.sizes))
     too_many = deviations.shape[1] > MAX_DEVIATIONS
-    solver = Solver(
-        rows, list_effects(terms, moments, sources, deviations[:, : 0 if too_many else None]), terms.edges, outcomes
-    )
+    effects = list_effects(terms, moments, sources, deviations[:, : 0 if too_many else None])
+    solver = Solver(rows, effects, terms.edges, outcomes, binary, importance @ ~np.isnan(outcomes))
     runtime.report("Fitting outcomes", 1, n_stages)
     settle_roughly()
     if patients is not None:
@@ -88,11 +85,16 @@ def fit_layer(
     return layer
 
 
-def _moments(rows: RowBlocks) -> Moments:
-    sums = np.zeros((2, max(rows.groups) + 1, sum(panel.shape[1] for panel in rows.blocks[0].panels)))
-    for block, population in zip(rows.blocks, rows.groups, strict=True):
-        sums[0, population] += np.concatenate([panel.sum(axis=0, dtype=float) for panel in block.panels])
-        sums[1, population] += np.concatenate([(panel**2).sum(axis=0, dtype=float) for panel in block.panels])
+def _make_block(
+    terms: Terms, read: Callable[[Cells, int], Rows], binary: np.ndarray, population: int, cells: Cells, *rows: Any
+) -> tuple[passes.Block, None]:
+    outcomes, patients, importance = rows
+    panels = terms.panels(read(cells, population))
+    return passes.Block(panels, outcomes, binary, patients, importance, np.ones(len(binary))), None
+
+
+def _moments(rows: HeldRows) -> Moments:
+    sums = np.stack(rows.run(passes.moments, [None] * (max(rows.groups) + 1)), axis=1)
     sizes = sums[0, :, 0]
     first, second = sums.sum(axis=1) / sizes.sum()
     return Moments(sizes, sums[0] / sizes[:, None], second - first**2)

@@ -72,6 +72,30 @@ def _project(panels: list[Any], values: np.ndarray) -> np.ndarray:
     return np.vstack([panel.T @ values.astype(np.float32) for panel in panels], dtype=float)
 
 
+def moments(block: Block, state: Any, _: None, key: np.uint64) -> tuple[Any, tuple[np.ndarray, np.ndarray]]:
+    """Each column's sum, and sum of squares."""
+    first = np.concatenate([panel.sum(axis=0, dtype=float) for panel in block.panels])
+    return state, (first, np.concatenate([(panel**2).sum(axis=0, dtype=float) for panel in block.panels]))
+
+
+def noise_sums(block: Block, state: Residuals, _: None, key: np.uint64) -> tuple[Residuals, tuple[Any, Any]]:
+    """Each outcome's sum of squared errors, and how many rows are behind it."""
+    squares = ((state.errors / block.precision) ** 2 / block.importance).sum(axis=0)
+    return state, (squares, state.weights.sum(axis=0) / block.precision)
+
+
+def set_precision(block: Block, state: Residuals, precision: np.ndarray, key: np.uint64) -> tuple[Residuals, tuple]:
+    block.precision[:] = precision
+    return state, ()
+
+
+def add_products(block: Block, state: Residuals, factors: tuple, key: np.uint64) -> tuple[Residuals, tuple]:
+    """Widen the head panel. `factors` gives its columns and their centres, each as (2, product)."""
+    columns, centres = factors
+    block.panels[0] = np.hstack([block.panels[0], (block.panels[0][:, columns] - centres).prod(axis=1)])
+    return state, ()
+
+
 def slopes(block: Block, state: Any, coefficients: np.ndarray, key: np.uint64) -> tuple[Residuals, Slopes]:
     """Logistic likelihood for binary outcomes, and a unit-variance Gaussian for continuous ones."""
     known, truth = ~np.isnan(block.outcomes), np.nan_to_num(block.outcomes)

@@ -21,9 +21,8 @@ def importance(patients: np.ndarray) -> np.ndarray:
 def shared_errors(solver: Solver, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     """Each outcome's residual correlation within a patient, and draws of the gradient if that were 1."""
     rows = solver.rows
-    patients = np.concatenate([block.patients for block in rows.blocks])
-    errors, weights = (np.vstack(part) for part in zip(*rows.states, strict=True))
-    weights = weights * np.vstack([block.importance for block in rows.blocks])
+    parts = rows.each(lambda block, state: (block.patients, state.errors, state.weights * block.importance))
+    patients, errors, weights = map(np.concatenate, zip(*parts, strict=True))
 
     def within_patients(values: np.ndarray) -> np.ndarray:
         return np.array([(np.bincount(patients, column) ** 2).sum() - column @ column for column in values.T])

@@ -64,7 +64,5 @@ def with_more_products(terms: Terms, solver: Solver, at_most: int, rng: np.rando
     chosen = candidates[:, solver.shrinkage.choose(Kind.PRODUCT, precision, shift, at_most)]
     if not chosen.size:
         return terms
-    for block in solver.rows.blocks:
-        products = (block.panels[0][:, columns[chosen]] - centres[chosen].astype(np.float32)).prod(axis=1)
-        block.panels[0] = np.hstack([block.panels[0], products])
+    solver.rows.run(passes.add_products, [(columns[chosen], centres[chosen].astype(np.float32))] * len(solver.maps))
     return replace(terms, pairs=np.hstack([terms.pairs, parents[chosen]]))

@@ -12,7 +12,7 @@ from scipy.special import logit
 from phenorisk.models.hifm.layer import passes
 from phenorisk.models.hifm.layer.effects import INTERCEPT, Effects
 from phenorisk.models.hifm.layer.shrinkage import TYPICAL_LOG_SCALE, Shrinkage
-from phenorisk.numerics.runtime import RowBlocks
+from phenorisk.numerics.runtime import Rows
 
 _MAX_ITERATIONS = 40
 _DAMPING = 0.7
@@ -28,9 +28,16 @@ _JITTER = 1e-5
 class Solver:
     """Effects and their prior's Gaussian stand-ins are (effect, outcome)."""
 
-    def __init__(self, rows: RowBlocks, effects: Effects, edges: np.ndarray, outcomes: np.ndarray) -> None:
-        self.rows, self.binary = rows, rows.blocks[0].binary
-        self.n_known = sum((~np.isnan(block.outcomes) * block.importance).sum(axis=0) for block in rows.blocks)
+    def __init__(
+        self,
+        rows: Rows,
+        effects: Effects,
+        edges: np.ndarray,
+        outcomes: np.ndarray,
+        binary: np.ndarray,
+        n_known: np.ndarray,
+    ) -> None:
+        self.rows, self.binary, self.n_known = rows, binary, n_known
         self.shrinkage = Shrinkage(np.eye(len(self.binary)))
         self.noise_variance, self.design_effect = np.ones((2, len(self.binary)))
         self.estimate, self.site_precision, self.site_shift = np.zeros((3, len(effects.kinds), len(self.binary)))
@@ -51,14 +58,10 @@ class Solver:
 
     def reweigh_populations(self) -> None:
         """Give each population its own noise variance, from its residuals, with a little pull towards the others'."""
-        squares, counts = np.zeros((2, len(self.maps), len(self.binary)))
-        for block, state, population in zip(self.rows.blocks, self.rows.states, self.rows.groups, strict=True):
-            squares[population] += ((state.errors / block.precision) ** 2 / block.importance).sum(axis=0)
-            counts[population] += state.weights.sum(axis=0) / block.precision
+        squares, counts = np.stack(self.rows.run(passes.noise_sums, [None] * len(self.maps)), axis=1)
         pooled = squares.sum(axis=0) / counts.sum(axis=0) + 1e-12
         precision = np.where(self.binary, 1, (counts + _NOISE_PULL) / (squares / pooled + _NOISE_PULL))
-        for block, population in zip(self.rows.blocks, self.rows.groups, strict=True):
-            block.precision[:] = precision[population]
+        self.rows.run(passes.set_precision, list(precision))
         self._adopt(self.effects, self.edges)
 
     def _adopt(self, effects: Effects, edges: np.ndarray) -> None:

@@ -1,0 +1,139 @@
+"""Calls to Dask workers that keep data between them. This is the only module that imports `distributed`.
+
+Each worker gets an actor. Dask never retries an actor's call, and never moves or spills its data, so a step that
+updates rows in place runs exactly once, and no row reaches a worker's disk or log.
+"""
+
+import gc
+import pickle
+import traceback
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from typing import Any
+
+from phenorisk.errors import InputError, WorkerLostError
+from phenorisk.numerics.runtime import threads
+
+try:
+    import cloudpickle
+    from distributed import Actor, Client
+except ImportError:
+    raise InputError("A Dask cluster needs the dask extra: pip install 'phenorisk[dask]'") from None
+
+CONNECT_SECONDS, WAIT_SECONDS = 10, 120
+_POLL_SECONDS, _CLEAR_SECONDS = 0.5, 5
+
+Order = tuple[Any, ...]
+"""(function, *arguments), which a worker runs as function(what it holds, its threads' map, *arguments)."""
+
+pack: Callable[[Any], bytes] = cloudpickle.dumps
+
+
+def open_client(address: str) -> Client:
+    try:
+        return Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"No Dask scheduler answers at {address!r} ({error}). Start one, or check the address: tcp://HOST:PORT."
+        ) from error
+
+
+class Host:
+    """One worker's side of one fit."""
+
+    def __init__(self, n_threads: int) -> None:
+        self._n_threads, self._held = n_threads, dict[Any, Any]()
+
+    def obey(self, message: bytes) -> bytes:
+        """Answers with the last order's result or an error, and any warnings."""
+        result, failure = None, None
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            try:
+                with threads(self._n_threads) as mapper:
+                    for function, *arguments in pickle.loads(message):
+                        result = function(self._held, mapper, *arguments)
+            except Exception as error:
+                error.add_note(f"On a Dask worker:\n{''.join(traceback.format_tb(error.__traceback__))}")
+                failure = pack(error)
+        return pack((result, failure, [warning.message for warning in caught or ()]))
+
+    def clear(self) -> None:
+        self._held.clear()
+        gc.collect()  # The frames of an error, or of a call that had to compile, refer to rows.
+
+
+class Workers:
+    """The workers that a client has now, numbered from 0. Dask drops what they hold if the client goes away."""
+
+    def __init__(self, client: Client) -> None:
+        if not isinstance(client, Client) or client.asynchronous or client.status != "running":
+            raise InputError(f"Runtime's client must be an open distributed.Client, not {client!r}.")
+        try:
+            client.wait_for_workers(1, WAIT_SECONDS)
+        except TimeoutError:
+            raise InputError(f"The Dask cluster has had no worker for {WAIT_SECONDS} s. Start one.") from None
+        self._client, sizes = client, client.nthreads()
+        self.n_threads = sum(sizes.values())
+        self._leases = {
+            address: client.submit(Host, count, actor=True, workers=[address]) for address, count in sizes.items()
+        }
+        with client.as_current():
+            self._hosts = [Actor(Host, address, lease.key) for address, lease in self._leases.items()]
+        self.later: list[list[Order]] = [[] for _ in sizes]
+        """Orders that go with each worker's next message."""
+
+    def __len__(self) -> int:
+        return len(self.later)
+
+    def wait_until_ready(self) -> None:
+        for address, lease in self._leases.items():
+            if error := self._patiently(lease.exception):
+                raise InputError(f"The Dask worker {address} cannot run phenorisk ({error}). Install it there.")
+
+    def exchange(self, rounds: Iterable[Mapping[int, Order]]) -> list[Any]:
+        """Send each round's orders to their workers, a round at a time. Returns the last round's results."""
+        replies: list[Any] = []
+        for orders in rounds:
+            messages = {worker: self._message(worker, order) for worker, order in orders.items()}
+            self._results(replies)
+            try:
+                replies = [self._hosts[worker].obey(message) for worker, message in messages.items()]
+            except RuntimeError as error:
+                raise WorkerLostError from error
+        return self._results(replies)
+
+    def close(self) -> None:
+        """A worker that is lost, or still busy, lets go when its lease ends."""
+        alive = zip(self._hosts, self._leases.values(), strict=True)
+        with suppress(OSError, RuntimeError):
+            for reply in [host.clear() for host, lease in alive if lease.status == "finished"]:
+                reply.result(_CLEAR_SECONDS)
+        if self._client.status == "running":
+            self._client.cancel(list(self._leases.values()))
+
+    def _message(self, worker: int, order: Order) -> bytes:
+        earlier, self.later[worker] = self.later[worker], []
+        return pack([*earlier, order])
+
+    def _results(self, replies: list[Any]) -> list[Any]:
+        results = []
+        for reply in replies:
+            result, failure, caught = pickle.loads(self._patiently(reply.result))
+            for warning in caught:
+                warnings.warn(warning, stacklevel=1)
+            if failure:
+                raise pickle.loads(failure)
+            results.append(result)
+        return results
+
+    def _patiently(self, wait: Callable[[float], Any]) -> Any:
+        """Dask would wait for ever for a lost worker to come back."""
+        while True:
+            try:
+                return wait(_POLL_SECONDS)
+            except TimeoutError:
+                if self._client.status != "running" or self._leases.keys() - self._client.nthreads().keys():
+                    raise WorkerLostError from None
+            except OSError as error:
+                raise WorkerLostError from error
