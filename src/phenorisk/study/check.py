@@ -1,39 +1,67 @@
 """One pass over a study's data: every problem in it, and if there is none, the split cohort that a run fits."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from phenorisk.errors import SMALL_COUNT, InputError
-from phenorisk.evaluation import Leak, find_leaks, split_by_patient
+from phenorisk.errors import InputError, some_names
+from phenorisk.evaluation import Leak, find_leaks
 from phenorisk.models.hifm.estimator import HIFM
-from phenorisk.study.columns import find_columns
+from phenorisk.study.decisions import Described, Predictors, read_decisions
 from phenorisk.study.findings import Findings, count_rows
-from phenorisk.study.populations import ALL, OTHER, TARGET, parse_target, populations_by_column, populations_by_target
-from phenorisk.study.settings import locate_data
+from phenorisk.study.populations import (
+    ALL,
+    OTHER,
+    TARGET,
+    parse_target,
+    populations_by_column,
+    populations_by_target,
+    read_groups,
+)
+from phenorisk.study.referral import Candidates, already_referred, read_candidates
+from phenorisk.study.splitting import Partition, check_sizes, partition
 from phenorisk.study.study_file import Study
-from phenorisk.tables import Encoded, Kind, Schema, guess_kind, read_table, to_labels, to_numbers
+from phenorisk.tables import Kind, Schema, guess_kind, to_labels, to_numbers
 
-MIN_TRAINING_PATIENTS = 30
-_MOST_NAMES = 10
 _FEW_VALUES = 5
 
 
 @dataclass(frozen=True)
 class Cohort:
-    """A study's rows, checked and split. `train` and `test` are positions; the encoding is learned on `train`."""
+    """A study's rows, checked and split. Each table has every decision, those that `split` leaves out included.
 
+    `study` reads as a flat table's, also for an extract. `predictors` and `leaks` are learned on `train`, and `learn`
+    gives another fold's predictors. `groups` has the levels of each group to audit. `flow` has the columns criterion,
+    decisions and patients: what is left after each. `times` are absent unless they are real dates.
+    """
+
+    study: Study
     table: pd.DataFrame
     outcomes: pd.DataFrame
     populations: pd.Series
+    groups: pd.DataFrame
     patients: np.ndarray
-    train: np.ndarray
-    test: np.ndarray
-    encoded_train: Encoded
-    encoded_test: Encoded
+    times: pd.Series | None
+    split: Partition
+    predictors: Predictors
+    learn: Callable[[np.ndarray], Predictors]
+    candidates: Candidates | None
+    flow: pd.DataFrame
+    described: Described
     leaks: list[Leak]
+
+    @property
+    def train(self) -> np.ndarray:
+        """The positions of the rows that every saved model learns from."""
+        return self.split.folds[0][0]
+
+    @property
+    def test(self) -> np.ndarray:
+        """The rows held out from those models. Cross-validation evaluates more: see `split.evaluated`."""
+        return self.split.folds[0][1]
 
 
 def describe_leaks(leaks: list[Leak]) -> list[str]:
@@ -46,47 +74,57 @@ def describe_leaks(leaks: list[Leak]) -> list[str]:
 
 def build_cohort(study: Study, path: Path) -> tuple[Findings, Cohort | None]:
     """Each check runs on whatever passed the ones before it, so that one mistake does not hide the rest."""
-    findings = Findings(locate_data(study.table.path, path.parent), study.conflicts())
-    try:
+    findings, decisions = read_decisions(study, path)
+    with findings.collecting(f"Under [model] in {path}: "):
         HIFM(**study.model.chosen()).check_settings()
-    except InputError as error:
-        findings.errors.append(f"Under [model] in {path}: {error}")
-    table = _name_columns(read_table(findings.source), study, findings)
+    if decisions is None:
+        return findings, None
+    study, table, times = decisions.study, decisions.table, decisions.times
     patients = _identify_patients(table, study, findings)
     populations = _assign_populations(table, study, findings)
+    groups = read_groups(study.audit.groups, table, findings)
     outcomes = _read_outcomes(table, study, findings)
-    predictors = table[_usable_predictors(table, study, findings)]
+    treated = already_referred(study.referral, table, study.outcomes, findings)
+    candidates = read_candidates(study.referral, table, study.outcomes, populations, times, findings)
+    unreadable = _check_predictors(table, study, findings)
     if not study.outcomes:
         findings.errors.append(f'{path} names no outcome. Under [outcomes], add a line such as died = "binary".')
     if outcomes.columns.empty:
         return findings, None
     with findings.collecting():
         binary = [name for name in outcomes if study.outcomes[name] == "binary"]
-        strata = outcomes.groupby([populations, *(outcomes[name].eq(1) for name in binary)]).ngroup()
-        train, test = split_by_patient(patients, strata.to_numpy(), study.split.test_share, study.seed)
-        if not _has_enough_patients(patients, train, test, findings):
-            return findings, None
-        _check_populations(populations, train, findings)
-        for name in outcomes:
-            _check_events(outcomes[name], name in binary, train, test, findings)
-        schema = Schema.learn(predictors.iloc[train], kinds=study.predictors)
-        encoded_train, encoded_test = (schema.encode(predictors.iloc[rows]) for rows in (train, test))
-        findings.warnings += schema.notes
+        strata = outcomes.groupby([populations, *(outcomes[name].eq(1) for name in binary)]).ngroup().to_numpy()
+        split = partition(study.split, np.flatnonzero(~treated), patients, strata, times, study.seed, findings)
+        check_sizes(split, outcomes, binary, populations, findings)
+        train, test = split.folds[0]
+        predictors = decisions.learn(train)
+        inputs = predictors.table.drop(columns=unreadable, errors="ignore")
+        schema = Schema.learn(inputs.iloc[train], kinds=predictors.kinds)
+        schema.encode(inputs.iloc[test])  # a bad cell stops the run before any fit
+        findings.warnings += [*predictors.notes, *schema.notes]
         if not schema.columns:
-            findings.errors.append(f"No usable predictor is left. List some under [predictors] in {path}.")
-            return findings, None
-        leaks = find_leaks(encoded_train, schema, outcomes.iloc[train].reset_index(drop=True))
-        return findings, Cohort(table, outcomes, populations, patients, train, test, encoded_train, encoded_test, leaks)
+            raise InputError(f"No usable predictor is left. List some under [predictors] in {path}.")
+        leaks = find_leaks(schema.encode(inputs.iloc[train]), schema, outcomes.iloc[train].reset_index(drop=True))
+        return findings, Cohort(
+            *(study, table, outcomes, populations, groups, patients, times, split, predictors, decisions.learn),
+            candidates=candidates,
+            flow=_extend_flow(decisions.flow, study, treated, split, patients),
+            described=decisions.described,
+            leaks=leaks,
+        )
     return findings, None
 
 
-def _name_columns(table: pd.DataFrame, study: Study, findings: Findings) -> pd.DataFrame:
-    """The table with its columns spelled as the study spells them."""
-    names = {spelling: name for name, spelling in find_columns(table, study.used_columns(), findings).items()}
-    if unlisted := [name for name in table if name not in names and name not in study.left_out]:
-        findings.warnings.append(f"Not listed in the study, so not predictors: {_some(unlisted)}.")
-    findings.warnings += [f"{name}: left out ({reason})." for name, reason in study.left_out.items()]
-    return table.rename(columns=names)
+def _extend_flow(
+    flow: pd.DataFrame, study: Study, treated: np.ndarray, split: Partition, patients: np.ndarray
+) -> pd.DataFrame:
+    steps = {}
+    if study.referral is not None and study.referral.already_referred is not None:
+        steps["Not already referred to the clinic"] = np.flatnonzero(~treated)
+    if len(used := np.concatenate(split.folds[0])) < (~treated).sum():
+        steps["Not a training patient's return in the test period"] = used
+    added = [(criterion, len(rows), len(np.unique(patients[rows]))) for criterion, rows in steps.items()]
+    return pd.DataFrame([*flow.itertuples(index=False, name=None), *added], columns=flow.columns)
 
 
 def _identify_patients(table: pd.DataFrame, study: Study, findings: Findings) -> np.ndarray:
@@ -165,8 +203,8 @@ def _read_continuous(cells: pd.Series, findings: Findings) -> np.ndarray:
     return numbers
 
 
-def _usable_predictors(table: pd.DataFrame, study: Study, findings: Findings) -> list[str]:
-    """Those whose every cell can be read, held-out rows included. Nothing learned here is kept."""
+def _check_predictors(table: pd.DataFrame, study: Study, findings: Findings) -> list[str]:
+    """The listed predictors that cannot be used, going by held-out rows too. Nothing learned here is kept."""
     usable, gaps = [], []
     for name in filter(table.__contains__, study.predictors):
         with findings.collecting():
@@ -178,59 +216,16 @@ def _usable_predictors(table: pd.DataFrame, study: Study, findings: Findings) ->
                 gaps.append(f"{name} ({count_rows(n_missing)})")
     if gaps:
         findings.warnings.append(f"Missing values are modelled as unknown, and no row is dropped: {', '.join(gaps)}.")
-    return [name for name in usable if name not in study.outcomes]
-
-
-def _has_enough_patients(patients: np.ndarray, train: np.ndarray, test: np.ndarray, findings: Findings) -> bool:
-    n_train, n_test = (len(np.unique(patients[rows])) for rows in (train, test))
-    enough = n_train >= MIN_TRAINING_PATIENTS and n_test > SMALL_COUNT
-    if not enough:
-        findings.errors.append(
-            f"Too little data to {'fit' if n_train < MIN_TRAINING_PATIENTS else 'evaluate'}: a study needs at least "
-            f"{MIN_TRAINING_PATIENTS} patients to train on and more than {SMALL_COUNT} to hold out. "
-            "Add patients, or change test_share."
-        )
-    return enough
-
-
-def _check_populations(populations: pd.Series, train: np.ndarray, findings: Findings) -> None:
-    sizes = populations.iloc[train].value_counts().reindex(sorted(set(populations)), fill_value=0)
-    if small := sizes.index[sizes <= SMALL_COUNT].tolist():
-        findings.errors.append(
-            f"Too little data to fit the population {_some(small)}: each needs more than {SMALL_COUNT} training rows. "
-            "Merge it with another, or widen the target."
-        )
-
-
-def _check_events(outcome: pd.Series, binary: bool, train: np.ndarray, test: np.ndarray, findings: Findings) -> None:
-    def is_scarce(values: pd.Series) -> bool:
-        return bool((min((values == 1).sum(), (values == 0).sum()) if binary else values.count()) <= SMALL_COUNT)
-
-    need = f"more than {SMALL_COUNT} " + ("with the event and as many without" if binary else "where it is known")
-    if is_scarce(outcome.iloc[train]):
-        findings.errors.append(
-            f"Too little data to fit the outcome {outcome.name!r}: among the training rows it needs {need}. "
-            "Add patients, or choose a commoner outcome."
-        )
-    elif is_scarce(outcome.iloc[test]):
-        findings.warnings.append(
-            f"Too little data to evaluate the outcome {outcome.name!r}: among the held-out rows it needs {need}. "
-            "It is fitted, but its results are hidden. Add patients, or raise test_share."
-        )
+    return [name for name in study.predictors if name not in usable or name in study.outcomes]
 
 
 def describe_eventless(study: Study, cohort: Cohort) -> list[str]:
     """A run leaves this warning to the fitted model."""
-    binary = [name for name in cohort.outcomes if study.outcomes[name] == "binary"]
+    binary = [name for name in cohort.outcomes if cohort.study.outcomes[name] == "binary"]
     events = cohort.outcomes[binary].iloc[cohort.train].groupby(cohort.populations).sum()
     return [
-        f"{name}: no events among the training rows of the population {_some(eventless)}, so risks there rest on the "
-        "other populations and the prior."
+        f"{name}: no events among the training rows of the population {some_names(eventless)}, so risks there rest "
+        "on the other populations and the prior."
         for name in binary
         if (eventless := events.index[events[name] == 0].tolist())
     ]
-
-
-def _some(names: list[str]) -> str:
-    more = f" and {len(names) - _MOST_NAMES:,} more" if len(names) > _MOST_NAMES else ""
-    return ", ".join(map(repr, names[:_MOST_NAMES])) + more

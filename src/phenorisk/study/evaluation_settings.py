@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 from phenorisk.study.settings import Settings
 
 DEFAULT_SHARE = 0.1
+EVERYONE = "everyone"
 
 
 class Audit(Settings):
@@ -32,22 +33,19 @@ class Split(Settings):
 
 
 class Referral(Settings):
-    """`rule` and `already_referred` are conditions on a decision's row, and `age` names one of its columns."""
+    """`rule` and `already_referred` are conditions on a decision's row. `age` is a column, `among` a population."""
 
     slots_per_week: int | None = Field(default=None, ge=1, le=10**6)
     share: float | None = Field(default=None, gt=0, le=1)
-    among: Literal["everyone", "target"] = "everyone"
+    among: str = EVERYONE
     combine: str | dict[str, float] = "sum"
     rule: str | None = None
     already_referred: str | None = None
     age: str | None = None
 
     @property
-    def capacity(self) -> dict[str, float]:
-        """As an argument of `compare_referral`."""
-        return (
-            {"slots_per_week": self.slots_per_week} if self.slots_per_week else {"share": self.share or DEFAULT_SHARE}
-        )
+    def stated_share(self) -> float | None:
+        return None if self.slots_per_week else self.share or DEFAULT_SHARE
 
     @model_validator(mode="after")
     def _choose_one(self) -> Self:

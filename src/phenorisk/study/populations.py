@@ -1,10 +1,11 @@
 """Which population each row belongs to, the same way when fitting and when scoring."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 import pandas as pd
 
 from phenorisk.errors import InputError
+from phenorisk.evaluation.inputs import group_labels
 from phenorisk.study.columns import find_columns
 from phenorisk.study.findings import Findings, count_rows
 from phenorisk.tables.cells import to_levels
@@ -13,15 +14,17 @@ from phenorisk.tables.expression import Condition
 TARGET, OTHER, ALL = "target", "other", "all"
 
 
-def parse_target(text: str, table: pd.DataFrame, outcomes: Collection[str], findings: Findings) -> Condition | None:
-    """The target's condition, or None with the errors in `findings`."""
+def parse_target(
+    text: str, table: pd.DataFrame, outcomes: Collection[str], findings: Findings, role: str = "target"
+) -> Condition | None:
+    """A condition on what is known at the decision, or None with the errors in `findings`."""
     with findings.collecting():
         target = Condition.parse(text)
         found = find_columns(table, target.columns, findings)
         if used := [name for name in found.values() if name in outcomes]:
             raise InputError(
-                f"The target {text!r} uses the outcome {used[0]!r}, which is unknown when a patient is scored. "
-                "Define the target by what is known beforehand."
+                f"The {role} {text!r} uses the outcome {used[0]!r}, which is unknown when a patient is scored. "
+                f"Define the {role} by what is known beforehand."
             )
         if len(found) == len(target.columns):
             return target
@@ -47,3 +50,12 @@ def populations_by_column(cells: pd.Series) -> pd.Series:
             "with a label such as 'unknown' if need be."
         )
     return labels
+
+
+def read_groups(names: Iterable[str], table: pd.DataFrame, findings: Findings) -> pd.DataFrame:
+    """Each row's level, as text, of each group to audit that the table has."""
+    groups = pd.DataFrame(index=table.index)
+    for name in filter(table.__contains__, names):
+        with findings.collecting("Under [audit]: "):
+            groups[name] = group_labels(to_levels(table[name]), name)
+    return groups

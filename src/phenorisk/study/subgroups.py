@@ -28,6 +28,7 @@ def plan_subgroups(study: Study, path: Path, cohort: Cohort | None, findings: Fi
     assert settings is not None
     with findings.collecting(f"Under [subgroups] in {path}: "):
         FusedLogistic(**settings.chosen()).check_settings()
+        study = study if cohort is None else cohort.study
         outcome = _outcome(study)
         if cohort is not None and not findings.errors:
             return _plan(study, cohort, outcome, findings)
@@ -47,20 +48,22 @@ def _columns(study: Study, cohort: Cohort, findings: Findings) -> tuple[pd.DataF
     """The predictors with the unit, and the weights. A column that only this section names may be any in the table."""
     settings = study.subgroups
     assert settings is not None
-    covariates = list(study.predictors) if settings.covariates is None else settings.covariates
+    predictors = cohort.predictors.table
+    table = cohort.table.drop(columns=predictors.columns, errors="ignore").join(predictors)
+    covariates = list(predictors) if settings.covariates is None else settings.covariates
     if settings.covariates is None and study.populations.column is not None:
         covariates.append(study.populations.column)
     names = [*covariates, *as_names(settings.exposure), *as_names(settings.modifiers), *as_names(settings.unit)]
     own, spelled = Findings(findings.source), dict[str, str]()
     for name in (*names, *as_names(settings.weight)):
-        spelled |= find_columns(cohort.table, [name], own)
+        spelled |= find_columns(table, [name], own)
     if own.errors:
         raise InputError(" ".join(own.errors))
     weight = None if settings.weight is None else spelled[settings.weight]
     used = list(dict.fromkeys(spelled[name] for name in names if spelled[name] != weight))
     if barred := [name for name in used if name in study.outcomes or name == study.table.id]:
         raise InputError(f"{barred[0]!r} is an outcome or the patient id, so it cannot define or adjust subgroups.")
-    return cohort.table[used], read_weights(None, None if weight is None else cohort.table[weight], len(cohort.table))
+    return table[used], read_weights(None, None if weight is None else table[weight], len(table))
 
 
 def _plan(study: Study, cohort: Cohort, outcome: str, findings: Findings) -> Plan:
@@ -68,7 +71,7 @@ def _plan(study: Study, cohort: Cohort, outcome: str, findings: Findings) -> Pla
     assert settings is not None
     (X, weights), y = _columns(study, cohort, findings), cohort.outcomes[outcome]
     listed: dict[str, Kind] = dict.fromkeys(as_names(study.populations.column), "categorical")
-    kinds = {name: kind for name, kind in (listed | study.predictors).items() if name in X}
+    kinds = {name: kind for name, kind in (listed | cohort.predictors.kinds).items() if name in X}
     model = FusedLogistic(column_kinds=kinds, random_state=study.seed, **settings.chosen())
     data, design = (X.iloc[train], y.iloc[train]), {"groups": cohort.patients[train], "sample_weight": weights[train]}
     checked = model.check_data(*data, **design)
