@@ -94,7 +94,7 @@ def score(phenorisk):
 def test_help_loads_nothing_heavy():
     command = [sys.executable, "-X", "importtime", "-m", "phenorisk", "--help"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
-    assert all(name in done.stdout for name in ("demo", "init", "check", "run", "score"))
+    assert all(name in done.stdout for name in ("demo", "init", "check", "run", "score", "validate"))
     imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
     assert "typer" in imported
     assert not imported & {"numpy", "pandas", "pydantic", "duckdb", "rich.console"}
@@ -248,6 +248,8 @@ def test_a_study_that_cannot_run_says_why(check, table, rows, options, edit, mes
         (("check", "absent.toml"), "Cannot read the study file absent.toml"),
         (("run", "data.csv"), "data.csv is not valid TOML"),
         (("score", "data.csv", "data.csv"), "data.csv is not a phenorisk model"),
+        (("validate", "absent.phenorisk", "data.csv"), "Cannot read the model file absent.phenorisk"),
+        (("score", "model", "data.csv", "--capacity", "3", "--codes", "dx.csv"), "NAME=FILE"),
         (("demo", "-o", "data.csv"), "Cannot write in the folder data.csv"),
     ],
 )
@@ -308,3 +310,28 @@ def test_scoring_never_overwrites_its_input(phenorisk, target_model, table):
     assert "one of the inputs" in answer.err
     assert Path("new.csv").read_bytes() == before
     assert "End the name with .csv" in phenorisk("score", target_model, "new.csv", "-o", "scores.parquet").err
+
+
+def test_a_list_a_validation_and_a_recalibrated_list(phenorisk, target_model):
+    simulate_hospital(600, seed=3).operations.assign(site="north").to_csv("new.csv", index=False)
+    listed = phenorisk("score", target_model, "new.csv", "--capacity", 7)
+    assert listed.status == 0 and "Referred: 7" in listed.out
+    assert "drifted" in listed.err and "site: equal to" in listed.err
+    assert phenorisk("validate", target_model, "new.csv", "--recalibrate").status == 0
+    assert phenorisk("score", "validation/recalibrated.phenorisk", "new.csv", "--capacity", 7).status == 0
+    assert pd.read_csv("scores.csv")["refer"].eq("yes").sum() == 7
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (("--capacity", "-1"), "capacity"),
+        (("--capacity", "0.1"), "--capacity"),
+        (("--since", "3/4/2024"), "Write it as 2024-04-23"),
+        (("--since", "2024-04-03"), "needs a date in every row"),
+    ],
+)
+def test_a_wrong_option_is_explained(phenorisk, target_model, table, options, message):
+    table.to_csv("new.csv", index=False)
+    answer = phenorisk("score", target_model, "new.csv", *options)
+    assert answer.status != 0 and message in answer.err

@@ -3,13 +3,17 @@
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from datetime import date
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 from typer import Argument, Option
 
 from phenorisk.errors import InputError
+
+if TYPE_CHECKING:
+    from phenorisk.numerics.runtime import Runtime
 
 app = typer.Typer(
     help="From a table of patients to calibrated risks and a report. Start with: phenorisk demo -o demo",
@@ -20,8 +24,20 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
+
+def _day(text: str) -> date:
+    try:
+        return date.fromisoformat(text)
+    except ValueError:
+        raise typer.BadParameter(f"{text!r} is not a day. Write it as 2024-04-23.") from None
+
+
 StudyPath = Annotated[Path, Argument(metavar="STUDY", help="The study file that init wrote.")]
 Folder = Annotated[Path, Option("--output", "-o", metavar="DIR", help="The folder for the results.")]
+ModelPath = Annotated[Path, Argument(metavar="MODEL", help="The model file that run or validate wrote.")]
+Since = Annotated[date | None, Option(parser=_day, metavar="YYYY-MM-DD", help="Leave out earlier decisions.")]
+Until = Annotated[date | None, Option(parser=_day, metavar="YYYY-MM-DD", help="Leave out later decisions.")]
+Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="A Dask scheduler whose workers do the work.")]
 
 
 @app.command()
@@ -84,28 +100,83 @@ def check(study: StudyPath) -> None:
 
 
 @app.command()
-def run(study: StudyPath, output: Folder = Path("results")) -> None:
+def run(
+    study: StudyPath,
+    output: Folder = Path("results"),
+    scheduler: Scheduler = None,
+    device: Annotated[Literal["cpu", "cuda"], Option(help="Where the Gibbs samplers run.")] = "cpu",
+) -> None:
     """Fit, evaluate on held-out patients, and write the report."""
     from phenorisk.study import run_study
 
-    with _progress_bar() as progress:
-        result = run_study(study, output, progress=progress)
+    with _runtime(scheduler, device) as runtime, _progress_bar() as progress:
+        result = run_study(study, output, runtime=runtime, progress=progress)
     _tell("Warning", result.warnings)
     _say(result.summary)
 
 
 @app.command()
 def score(
-    model: Annotated[Path, Argument(metavar="MODEL", help="The model.phenorisk that run wrote.")],
-    data: Annotated[Path, Argument(metavar="DATA", help="A table with the model's columns; outcomes are not needed.")],
+    model: ModelPath,
+    data: Annotated[Path, Argument(metavar="DATA", help="A table or an extract's folder. Outcomes are not needed.")],
     output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="The CSV to write.")] = Path("scores.csv"),
+    capacity: Annotated[int | None, Option(metavar="K", help="Write a ranked list that refers K patients.")] = None,
+    weekly: Annotated[bool, Option("--weekly", help="Refer K in each week, Monday to Sunday.")] = False,
+    since: Since = None,
+    until: Until = None,
+    codes: Annotated[
+        list[str] | None, Option(metavar="NAME=FILE", help="A list of codes, for a table's phenotypes. Repeatable.")
+    ] = None,
+    scheduler: Scheduler = None,
 ) -> None:
-    """Write each row's risks, with credible intervals."""
+    """Write each row's risks, or a ranked list for a clinic."""
     from phenorisk.study import score_table
 
-    scores = score_table(model, data, output)
+    lists = dict(pair.partition("=")[::2] for pair in codes or ())
+    if len(lists) < len(codes or ()) or not all(lists.values()):
+        raise InputError("Give --codes once for each list, as NAME=FILE: --codes diagnoses=diagnoses.csv")
+    with _runtime(scheduler) as runtime:
+        scores = score_table(
+            model,
+            data,
+            output,
+            capacity=capacity,
+            weekly=weekly,
+            since=since,
+            until=until,
+            codes=lists,
+            runtime=runtime,
+        )
     _tell("Warning", scores.warnings)
-    _say(f"Wrote {output}, with a row for each row of {data}.")
+    _say(scores.summary)
+
+
+@app.command()
+def validate(
+    model: ModelPath,
+    data: Annotated[Path, Argument(metavar="DATA", help="A table or an extract's folder, with outcomes.")],
+    output: Folder = Path("validation"),
+    recalibrate: Annotated[bool, Option("--recalibrate", help="Also save DIR/recalibrated.phenorisk.")] = False,
+    since: Since = None,
+    until: Until = None,
+    scheduler: Scheduler = None,
+) -> None:
+    """Report on a frozen model, later or at another hospital."""
+    from phenorisk.study import validate_model
+
+    with _runtime(scheduler) as runtime:
+        result = validate_model(model, data, output, recalibrate=recalibrate, since=since, until=until, runtime=runtime)
+    _tell("Warning", result.warnings)
+    _say(result.summary)
+
+
+@contextmanager
+def _runtime(scheduler: str | None, device: Literal["cpu", "cuda"] = "cpu") -> Iterator["Runtime"]:
+    from phenorisk.numerics.cluster import connect
+    from phenorisk.numerics.runtime import Runtime
+
+    with connect(scheduler) as client:
+        yield Runtime(client=client, device=device)
 
 
 @contextmanager

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from phenorisk.study.plan import check_study as check_study
     from phenorisk.study.run import run_study as run_study
     from phenorisk.study.score import score_table as score_table
+    from phenorisk.study.validate import validate_model as validate_model
 
 # Lazy, so that writing a study file does not wait for the models and Matplotlib to load.
 _MODULES = {
@@ -17,6 +18,7 @@ _MODULES = {
     "run_demo": "demo",
     "run_study": "run",
     "score_table": "score",
+    "validate_model": "validate",
 }
 __all__ = list(_MODULES)
 

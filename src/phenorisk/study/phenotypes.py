@@ -36,7 +36,7 @@ def plan_phenotypes(study: Study, path: Path, cohort: Cohort | None, findings: F
     for name, table in settings.tables.items():
         with findings.collecting(f"{name}: "):
             findings.inputs.append(source := locate_data(table.path, path.parent))
-            lists[name] = _read_list(source, table)
+            lists[name] = read_list(source, table)
             described[f"Table of {name}"] = f"{source.name}, SHA-256 {fingerprint(source)}"
     if len(findings.errors) > n_errors:
         return None
@@ -65,7 +65,7 @@ def plan_phenotypes(study: Study, path: Path, cohort: Cohort | None, findings: F
     return run
 
 
-def _read_list(source: Path, settings: LongTable) -> pd.DataFrame:
+def read_list(source: Path, settings: LongTable) -> pd.DataFrame:
     table, findings = read_table(source), Findings(source)
     spelled = find_columns(table, filter(None, [settings.id, settings.code, settings.count]), findings)
     if findings.errors:

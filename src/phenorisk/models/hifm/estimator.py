@@ -199,6 +199,13 @@ class HIFM(BaseEstimator):
         table, index = self._map_rows(X, population, partial(self._model.reasons, n_reasons=count), runtime)
         return results.reasons_table(layout, table, index)
 
+    def leading_predictors(
+        self, X: Any, priority: Callable[[pd.DataFrame], np.ndarray], n_reasons: int, runtime: Runtime | None = None
+    ) -> np.ndarray:
+        """(row, place): which of `schema_.columns` add most to `priority(risks)`; -1 where no other adds much."""
+        read = partial(self._model.leading_predictors, priority=priority, n_reasons=n_reasons)
+        return self._map_rows(X, None, read, runtime)[0]
+
     def _predict(
         self, X: Any, population: Any, level: float | None, runtime: Runtime | None
     ) -> tuple[np.ndarray, pd.Index]:

@@ -1,12 +1,13 @@
 """Everything that a fit learns, and its form in a model file."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from scipy.special import expit
 
 from phenorisk.errors import InputError
 from phenorisk.models.hifm import results
@@ -16,12 +17,16 @@ from phenorisk.models.hifm.inputs import Layout
 from phenorisk.models.hifm.layer.effects import Effects
 from phenorisk.models.hifm.layer.layer import OutcomeLayer, PopulationLayer
 from phenorisk.models.hifm.layer.terms import Terms
-from phenorisk.models.hifm.recalibration import Recalibration
+from phenorisk.models.hifm.recalibration import Recalibration, to_linear
 from phenorisk.models.latent.cells import Cells
 from phenorisk.models.latent.sequences import Sequences
 from phenorisk.models.parts import named_arrays, stored_fields
 from phenorisk.models.results import normal_summary, summarise
 from phenorisk.tables import Schema
+
+_NUDGE = 0.01
+_SMALLEST_REASON = 0.05
+"""In log-odds."""
 
 
 @dataclass(frozen=True)
@@ -88,6 +93,28 @@ class Fitted:
             table[..., 1] *= slope[:, None]
             table[..., 0, 1] += intercept
         return table
+
+    def leading_predictors(
+        self, cells: Cells, population: int, priority: Callable[[pd.DataFrame], np.ndarray], n_reasons: int
+    ) -> np.ndarray:
+        """(row, place): the predictors that add most to a function of the risks, then -1 where no other adds much.
+
+        Each outcome's contributions are weighted by how fast the priority rises with that outcome's log-odds.
+        """
+        binary = np.flatnonzero(self.layout.binary)
+        names = [self.layout.outcome_names[outcome] for outcome in binary]
+        log_odds = to_linear(self.predict(cells, population, None)[:, binary, 0], True)
+        nudges = _NUDGE * np.eye(len(binary) + 1, len(binary), -1)
+        level, *raised = (priority(pd.DataFrame(expit(log_odds + nudge), columns=names)) for nudge in nudges)
+        weights = np.zeros((len(self.layout.binary), len(level)))
+        weights[binary] = raised - level
+        weights /= weights.sum(axis=0) + 1e-300
+        if self.recalibration is not None:
+            weights *= self.recalibration.lines[population, :, 1:]
+        by_outcome = zip(weights, self.layers[population].reasons(cells)[1], strict=True)
+        total = sum(weight[:, None] * contributions for weight, contributions in by_outcome)
+        largest = np.argsort(-total, axis=1, kind="stable")[:, :n_reasons]
+        return np.where(np.take_along_axis(total, largest, axis=1) >= _SMALLEST_REASON, largest, -1)
 
     def layer_coefficients(self, level: float) -> pd.DataFrame:
         slopes = np.ones((len(self.layers), 1)) if self.recalibration is None else self.recalibration.lines[..., 1]

@@ -1,0 +1,155 @@
+"""New rows for a saved model, from a table or an extract, and the model's risks for them."""
+
+import warnings
+from dataclasses import dataclass, replace
+from datetime import date
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from phenorisk.errors import InputError, InputWarning, count_rows
+from phenorisk.evaluation.drift import find_drift
+from phenorisk.numerics.runtime import Runtime
+from phenorisk.study.columns import find_columns
+from phenorisk.study.findings import Findings, fingerprint
+from phenorisk.study.populations import ALL, parse_target, populations_by_column, populations_by_target
+from phenorisk.study.scoring_model import SavedModel
+from phenorisk.tables import Column, read_table, to_labels
+from phenorisk.tables.cells import factorize, holds_numbers, level_key
+from phenorisk.tables.dates import to_times
+
+Period = tuple[date | None, date | None]
+"""The first and last day to keep."""
+
+
+@dataclass(frozen=True)
+class Source:
+    """A row for each decision, labelled by its position in the data. `keys` tell one patient's rows apart."""
+
+    table: pd.DataFrame
+    times: pd.Series | None
+    keys: pd.DataFrame
+    flow: pd.DataFrame
+    files: dict[str, str]
+    unseen: pd.Series | None = None
+
+    def take(self, kept: np.ndarray, criterion: str, ids: pd.Series) -> Self:
+        """`ids` are those of the rows before."""
+        flow = self.flow.copy()
+        flow.loc[len(flow)] = criterion, kept.sum(), ids[kept].nunique()
+        times, unseen = (None if part is None else part[kept] for part in (self.times, self.unseen))
+        return replace(self, table=self.table[kept], times=times, keys=self.keys[kept], flow=flow, unseen=unseen)
+
+
+@dataclass(frozen=True)
+class Scored:
+    """`inputs` are the model's columns, and `risks` what `predict_risk` gave. `patients` is never missing."""
+
+    source: Source
+    ids: pd.Series
+    patients: pd.Series
+    inputs: pd.DataFrame
+    populations: pd.Series
+    risks: pd.DataFrame
+    estimates: pd.DataFrame
+    """A risk or mean under each outcome's own name."""
+
+    def drift(self, saved: SavedModel, rows: np.ndarray) -> pd.DataFrame:
+        if saved.study.baseline is None or not rows.any():
+            return pd.DataFrame(columns=["column", "what", "before", "now", "size", "drifted"])
+        tables = self.inputs[rows], self.estimates[rows]
+        return find_drift(saved.study.baseline, *tables, saved.model.schema_, self.patients.to_numpy()[rows])
+
+
+def score_rows(
+    saved: SavedModel, path: Path, period: Period, runtime: Runtime | None, *, with_outcomes: bool = False
+) -> tuple[Findings, Scored]:
+    """Every mistake in the columns that the model reads is raised at once."""
+    model, study = saved.model, saved.study
+    findings, source = _read_extract(saved, path, with_outcomes) if path.is_dir() else _read_flat(saved, path)
+    if any(period):
+        source = _within(source, period, saved, findings)
+    table, population = source.table, None if study.target else model.population
+    wanted = [study.id, *(column.name for column in model.schema_.columns), population]
+    spelled = find_columns(table, filter(None, wanted), findings)
+    inputs, populations = {}, pd.Series(ALL, table.index)
+    for column in (column for column in model.schema_.columns if column.name in spelled):
+        with findings.collecting():
+            inputs[column.name] = _read_once(column, table[spelled[column.name]], findings)
+    with findings.collecting():
+        if study.target and (condition := parse_target(study.target, table, (), findings)):
+            populations = populations_by_target(condition, table, findings)
+        elif population in spelled:
+            known = {level_key(name): name for name in model.populations_}
+            populations = populations_by_column(table[spelled[population]])
+            populations = populations.map({name: known.get(level_key(name), name) for name in populations.unique()})
+    findings.raise_errors()
+
+    frame = pd.DataFrame(inputs | ({model.population: populations} if model.population else {}), table.index)
+    with findings.collecting(), warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", InputWarning)
+        risks = model.predict_risk(frame, runtime=runtime)
+    findings.raise_errors()
+    findings.warnings += dict.fromkeys(str(warning.message) for warning in caught)
+    ids = table[spelled[study.id]].rename(study.id) if study.id else (table.index.to_series() + 1).rename("row")
+    estimates = risks.iloc[:, ::3].set_axis(list(model.outcomes_), axis="columns")
+    return findings, Scored(source, ids, _patients(table, saved), frame, populations, risks, estimates)
+
+
+def _read_once(column: Column, cells: pd.Series, findings: Findings) -> pd.Series:
+    """Text as numbers or categories, which the several passes that follow read quickly."""
+    if holds_numbers(cells.dtype):
+        return cells
+    codes, labels = factorize(cells.array, column.name)
+    values, note = column.encode_labels(labels)
+    if column.kind == "continuous":
+        findings.warnings += [note] if note else []
+        return pd.Series(values[codes], cells.index, name=column.name)
+    return pd.Series(pd.Categorical(labels).take(codes), cells.index, name=column.name)
+
+
+def _patients(table: pd.DataFrame, saved: SavedModel) -> pd.Series:
+    """A row with no id counts as a patient of its own. No label is padded, so these cannot meet a real id."""
+    found = find_columns(table, filter(None, [saved.study.id]), Findings(saved.path))
+    ids = to_labels(table[found.popitem()[1]]) if found else pd.Series(None, table.index, "str")
+    return ids.fillna(" " + table.index[ids.isna()].to_series().astype("str"))
+
+
+def _read_flat(saved: SavedModel, path: Path) -> tuple[Findings, Source]:
+    table, findings, times = read_table(path), Findings(path), None
+    keys = table[list(find_columns(table, filter(None, [saved.study.time]), Findings(path)).values())]
+    if not keys.columns.empty:
+        try:
+            times = to_times(keys.iloc[:, 0], saved.study.date_order)
+        except InputError as error:
+            findings.warnings.append(f"The rows count as undated. {error}")
+    flow = pd.DataFrame(
+        {"criterion": ["Rows in the table"], "decisions": len(table), "patients": _patients(table, saved).nunique()}
+    )
+    return findings, Source(table, times, keys, flow, {path.name: fingerprint(path)})
+
+
+def _read_extract(saved: SavedModel, path: Path, with_outcomes: bool) -> tuple[Findings, Source]:
+    raise InputError(f"{path} is a folder, but {saved.path} was fitted on a table. Name a file in it.")
+
+
+def require_times(source: Source, saved: SavedModel, findings: Findings, purpose: str) -> pd.Series:
+    if source.times is None or source.times.isna().any():
+        where = f"the column {saved.study.time!r}" if saved.study.time else "a study with real dates, or time in [data]"
+        undated = "".join(f" {warning}" for warning in findings.warnings if "undated" in warning)
+        raise InputError(f"{purpose} needs a date in every row of {findings.source}, from {where}.{undated}")
+    return source.times
+
+
+def _within(source: Source, period: Period, saved: SavedModel, findings: Findings) -> Source:
+    days = require_times(source, saved, findings, "Choosing rows by date").dt.normalize()
+    kept = days.between(pd.Timestamp(period[0] or days.min()), pd.Timestamp(period[1] or days.max())).to_numpy()
+    words = " and ".join(f"on or {side} {day}" for side, day in zip(("after", "before"), period, strict=True) if day)
+    if not kept.any():
+        span = f"{days.min():%Y-%m-%d} to {days.max():%Y-%m-%d}"
+        raise InputError(f"No row of {findings.source} is dated {words}. They run from {span}.")
+    if not kept.all():
+        findings.warnings.append(f"Left out, as not dated {words}: {count_rows(int((~kept).sum()))}.")
+    return source.take(kept, f"Dated {words}", _patients(source.table, saved))

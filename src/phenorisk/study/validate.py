@@ -1,0 +1,185 @@
+"""Judge a frozen model at a later date or another hospital, and save a recalibrated copy."""
+
+import os
+import warnings
+from dataclasses import dataclass
+from datetime import date
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from phenorisk.errors import SMALL_COUNT, InputError, InputWarning
+from phenorisk.evaluation import Evaluation, ReferralComparison, evaluate
+from phenorisk.evaluation.drift import read_values
+from phenorisk.evaluation.drift import summarise as summarise_baseline
+from phenorisk.evaluation.recalibration import EVENTS_NEEDED, N_FOLDS, RecalibrationFit
+from phenorisk.evaluation.recalibration import recalibrate as fit_lines
+from phenorisk.models.hifm.estimator import HIFM
+from phenorisk.numerics.runtime import Runtime
+from phenorisk.report import ReportContent, write_report
+from phenorisk.storage import attach
+from phenorisk.study.columns import find_columns
+from phenorisk.study.content import count_cohort, summarise
+from phenorisk.study.findings import Findings, fingerprint
+from phenorisk.study.outputs import REPORT, make_folder, replacing_results
+from phenorisk.study.populations import read_groups
+from phenorisk.study.referral import already_referred, read_candidates
+from phenorisk.study.risk import POPULATION
+from phenorisk.study.score import drift_warnings
+from phenorisk.study.scoring_model import SavedModel
+from phenorisk.study.scoring_rows import Scored, score_rows
+
+FROZEN, RECALIBRATED = "HIFM", "Recalibrated"
+RECALIBRATED_FILE = "recalibrated.phenorisk"
+_NOT_NEW = "Not a validation, as the model learned from these rows"
+_SEED = 0
+
+
+@dataclass(frozen=True)
+class Validation:
+    """`summary` hides small counts, as the report does. `evaluation` and `referral` do not: keep them private."""
+
+    evaluation: Evaluation
+    referral: ReferralComparison | None
+    drift: pd.DataFrame
+    recalibrated: HIFM | None
+    summary: str
+    warnings: list[str]
+
+
+def validate_model(
+    model: str | os.PathLike[str],
+    data: str | os.PathLike[str],
+    output: str | os.PathLike[str],
+    *,
+    recalibrate: bool = False,
+    since: date | None = None,
+    until: date | None = None,
+    runtime: Runtime | None = None,
+) -> Validation:
+    """Write report.html, metrics.json and tables/*.csv in the folder `output`, from a table or extract with outcomes.
+
+    With `recalibrate`, also recalibrated.phenorisk, whose gain the report measures by cross-fitting.
+    """
+    saved, directory = SavedModel.read(model), Path(output)
+    if kept := next(directory.glob("*.phenorisk"), None):
+        raise InputError(f"{directory} holds the model {kept.name}, which may be in use. Choose a new folder.")
+    findings, scored = score_rows(saved, Path(data), (since, until), runtime, with_outcomes=True)
+    study, table, kinds = saved.study, scored.source.table, saved.model.outcome_kinds_
+    outcomes = _read_outcomes(saved, table, findings)
+    groups = dict(read_groups(study.audit, table, findings).items())
+    treated = already_referred(study.referral, table, kinds, findings)
+    candidates = read_candidates(study.referral, table, kinds, scored.populations, scored.source.times, findings)
+    findings.raise_errors()
+    rows, patients = np.flatnonzero(~treated), pd.factorize(scored.patients)[0]
+    if len(np.unique(patients[~treated & outcomes.notna().any(axis="columns")])) <= SMALL_COUNT:
+        raise InputError(f"{data} has outcomes for {SMALL_COUNT} patients or fewer. Wait for more follow-up.")
+    flattered = _is_flattered(saved, scored.source.files, since, findings)
+    if flattered and recalibrate:
+        raise InputError(f"The model has already learned from {data}. Recalibrate on other data, or give --since.")
+
+    predictions = {FROZEN: scored.estimates.iloc[rows]}
+    fit = _recalibrate(saved, scored, outcomes, rows, patients) if recalibrate else None
+    predictions |= {RECALIBRATED: fit.cross_fitted} if fit else {}
+    evaluation = evaluate(
+        outcomes.iloc[rows],
+        predictions,
+        populations=scored.populations.iloc[rows],
+        groups={name: levels.iloc[rows] for name, levels in groups.items()},
+        patients=patients[rows],
+        seed=_SEED,
+    )
+    groups = ({POPULATION: scored.populations} if scored.populations.nunique() > 1 else {}) | groups
+    referral = candidates.compare(rows, outcomes, predictions, groups, patients, _SEED) if candidates else None
+    drift = scored.drift(saved, ~treated)
+    findings.warnings += drift_warnings(drift, saved)
+    source = scored.source.take(~treated, "Not already referred", scored.patients) if treated.any() else scored.source
+    content = ReportContent(
+        title=f"{_NOT_NEW if flattered else 'Validation'}: {study.title}",
+        simulated=study.simulated,
+        cohort=count_cohort(outcomes, kinds, scored.populations, {"test": rows}),
+        evaluation=evaluation,
+        drift=drift,
+        recalibration=fit.table if fit else pd.DataFrame(),
+        notes=findings.warnings,
+        settings=_describe(saved, source.files, fit is not None),
+    )
+    copy = _new_version(saved, scored, fit, rows) if fit else None
+    make_folder(directory)
+    with replacing_results(directory, inputs=[saved.path, findings.source, *findings.inputs]) as staging:
+        if copy is not None:
+            copy.save(staging / RECALIBRATED_FILE)
+            attach(staging / RECALIBRATED_FILE, saved.attached)
+        write_report(staging, content)
+    files = f"Report: {directory / REPORT}" + (f"\nModel:  {directory / RECALIBRATED_FILE}" if fit else "")
+    summary = "\n\n".join([content.title, *summarise(content), files])
+    return Validation(evaluation, referral, drift, copy, summary, findings.warnings)
+
+
+def _read_outcomes(saved: SavedModel, table: pd.DataFrame, findings: Findings) -> pd.DataFrame:
+    """As 0/1 or in their own units, coded as in training, with NaN where unknown."""
+    outcomes, spelled = pd.DataFrame(index=table.index), find_columns(table, saved.model.outcomes_, findings)
+    for column in (column for column in saved.model.outcome_schema_.columns if column.name in spelled):
+        with findings.collecting():
+            outcomes[column.name] = read_values(column, table[spelled[column.name]])
+            if outcomes[column.name].isna().any():
+                findings.warnings.append(f"{column.name}: where this outcome is missing, it is unknown, not zero.")
+    return outcomes
+
+
+def _is_flattered(saved: SavedModel, files: dict[str, str], since: date | None, findings: Findings) -> bool:
+    """Whether the rows surely include those that the model learned from."""
+    if not set(files.values()) <= set(saved.study.data):
+        return False
+    findings.warnings.append(
+        "The model was fitted or recalibrated on this very data, "
+        + (f"so the results hold only if it saw no row from {since} on." if since else "so the results flatter it.")
+    )
+    return since is None
+
+
+def _recalibrate(
+    saved: SavedModel, scored: Scored, outcomes: pd.DataFrame, rows: np.ndarray, patients: np.ndarray
+) -> RecalibrationFit:
+    populations = pd.Categorical(scored.populations.iloc[rows], saved.model.populations_)
+    binary = [name in saved.binary for name in outcomes]
+    fit = fit_lines(outcomes.iloc[rows], scored.estimates.iloc[rows], binary, populations, patients[rows], _SEED)
+    if not fit.recalibration.covariance.any():
+        raise InputError(
+            f"Too little data to recalibrate: an outcome needs {EVENTS_NEEDED[0]} patients with the event and as many "
+            "without. Add patients, or validate without recalibrating."
+        )
+    return fit
+
+
+def _new_version(saved: SavedModel, scored: Scored, fit: RecalibrationFit, rows: np.ndarray) -> HIFM:
+    """Drift is measured from these patients from now on. The ranges stay those that the coefficients were fitted on."""
+    model, inputs = saved.model.recalibrated(fit.recalibration), scored.inputs.iloc[rows]
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", InputWarning)  # scoring has reported each treatment
+        estimates = model.predict_risk(inputs).iloc[:, ::3].set_axis(scored.estimates.columns, axis="columns")
+    baseline = summarise_baseline(inputs, estimates, model.schema_, scored.patients.to_numpy()[rows])
+    for name, stored in (saved.study.baseline or {"columns": {}})["columns"].items():
+        baseline["columns"][name]["range"] = stored.get("range")
+    model.study_ |= {
+        "baseline": baseline,
+        "data": [*saved.study.data, *scored.source.files.values()],
+        "parents": [*saved.study.parents, fingerprint(saved.path)],
+    }
+    return model
+
+
+def _describe(saved: SavedModel, files: dict[str, str], recalibrated: bool) -> dict[str, str]:
+    parents = saved.study.parents
+    described = {
+        "Model": f"{saved.path.name}, version {len(parents) + 1}",
+        "Model SHA-256": fingerprint(saved.path),
+        "Its parent's SHA-256": parents[-1] if parents else None,
+        **{f"SHA-256 of {name}": digest for name, digest in files.items()},
+        "Target population": saved.study.target,
+        RECALIBRATED: f"each patient is judged by lines fitted without them, in {N_FOLDS} folds" * recalibrated,
+        "phenorisk": version("phenorisk"),
+    }
+    return {name: value for name, value in described.items() if value}
