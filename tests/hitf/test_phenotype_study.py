@@ -64,7 +64,7 @@ def test_the_command_line_runs_a_study_with_no_outcome(folder, monkeypatch, caps
     assert {"001", f"'{MARKUP}"} <= set(tables["links"]["source"])
     page = (folder / "out/report.html").read_text()
     assert "associations, not indications" in page
-    assert "<script" not in page and "Leak checks" not in page
+    assert "<script" not in page and "Discrimination and calibration" not in page
     assert json.loads((folder / "out/metrics.json").read_text())["models"] == []
     for path in (folder / "out").rglob("*.*"):
         assert b"rare-disease" not in path.read_bytes() and b"P000" not in path.read_bytes()
@@ -89,9 +89,9 @@ def test_with_an_outcome_only_training_patients_are_fitted(with_outcome):
     rates = pd.read_csv(with_outcome / "out/tables/phenotype_outcomes.csv").dropna(subset="patients")
     overall = rates["patients"] * rates["mean_with"] + (len(held_out) - rates["patients"]) * rates["mean_without"]
     assert len(rates)
-    np.testing.assert_allclose(overall, cohort.outcomes["died"].iloc[cohort.test].sum(), rtol=1e-3)
+    np.testing.assert_allclose(overall, cohort.outcomes["died"].iloc[cohort.test].sum(), atol=3)  # rounded to 5
     page = (with_outcome / "out/report.html").read_text()
-    assert "Phenotypes and died" in page and "Leak checks" in page
+    assert "Phenotypes and died" in page and "Discrimination and calibration" in page
 
 
 def test_outcome_rates_come_from_the_saved_model_and_unlisted_patients_are_noted(with_outcome):

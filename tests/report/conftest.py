@@ -7,8 +7,8 @@ from phenorisk.evaluation import evaluate
 from phenorisk.report import ReportContent
 
 
-def _study(cells, *, seed=0, rows_per_patient=1, n_resamples=20):
-    """A cohort table and an evaluation with exactly {outcome: {population: (events, non-events)}} held-out patients."""
+def _study(cells, *, seed=0, rows_per_patient=1, n_resamples=20, **changes):
+    """Content with exactly {outcome: {population: (events, non-events)}} held-out patients."""
     rng = np.random.default_rng(seed)
     sizes = pd.DataFrame(cells).map(sum).max(axis=1) * rows_per_patient
     population = np.repeat(sizes.index, sizes)
@@ -29,42 +29,10 @@ def _study(cells, *, seed=0, rows_per_patient=1, n_resamples=20):
     evaluation = evaluate(
         outcomes, predictions, populations=population, patients=patients, seed=seed, n_resamples=n_resamples
     )
-    return pd.DataFrame(cohort, columns=["split", "population", "outcome", "rows", "events"]), evaluation
-
-
-def _content(cohort, evaluation, *, predictors=("age", "bmi", "asa=3"), n_active=2, **changes):
-    rng = np.random.default_rng(0)
-    populations, factors = cohort["population"].unique(), [f"factor_{i}" for i in range(1, 16)]
-
-    def grid(**levels):
-        return pd.MultiIndex.from_product(levels.values(), names=levels).to_frame(index=False)
-
-    def with_intervals(table):
-        estimate = rng.normal(size=len(table)) / 2
-        return table.assign(estimate=estimate, low=estimate - 0.2, high=estimate + 0.2)
-
-    weights = grid(population=populations, factor=factors)
-    rank = np.tile(np.arange(len(factors)), len(populations))
-    coefficients = grid(population=populations, outcome=cohort["outcome"].unique(), predictor=predictors)
-    fields = {
-        "title": "A study",
-        "coefficients": with_intervals(coefficients).assign(scale="log-odds per SD"),
-        "loadings": with_intervals(grid(population=populations, factor=factors, column=predictors)),
-        "factors": weights.assign(weight=0.7**rank, variance_explained=0.2 * 0.6**rank, active=rank < n_active),
-        "diagnostics": pd.DataFrame({"quantity": ["log density", "risk"], "r_hat": [1.004, np.nan], "ess": [812, 90]}),
-        "verdict": "The chains agree.",
-        "notes": [],
-        "leaks": [],
-        "settings": {"seed": "0"},
-    }
-    return ReportContent(cohort=cohort, evaluation=evaluation, **(fields | changes))
+    cohort = pd.DataFrame(cohort, columns=["split", "population", "outcome", "rows", "events"])
+    return ReportContent(**{"title": "A study", "design": "patient"} | changes, cohort=cohort, evaluation=evaluation)
 
 
 @pytest.fixture(scope="session")
 def make_study():
     return _study
-
-
-@pytest.fixture(scope="session")
-def make_content():
-    return _content

@@ -10,8 +10,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from benchmarks.report_speed import NOISE, make_content, make_rows
 from phenorisk.evaluation import Leak, evaluate
-from phenorisk.report import write_csv, write_report
+from phenorisk.report import ReportContent, write_csv, write_report
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -36,80 +37,110 @@ def read_cells(path):
         return list(csv.reader(file))
 
 
-def test_the_page_opens_with_the_answer_and_agrees_with_the_files(tmp_path, make_study, make_content):
-    cohort, evaluation = make_study({"death": {"frail": (90, 400), "other": (300, 2500)}}, n_resamples=100)
-    write_report(tmp_path, make_content(cohort, evaluation))
+def first_screen(folder):
+    return Page(folder).text.partition("This is research software")[0]
+
+
+def test_the_page_opens_with_the_answer_and_agrees_with_the_files(tmp_path):
+    content = make_content(make_rows(4000, {"complication": 0.1, "death": 0.01}, codes=["a", "b"]), n_resamples=100)
+    printed = "\n".join(write_report(tmp_path, content))
     page, summary = Page(tmp_path), json.loads((tmp_path / "metrics.json").read_text())
-    opening = page.text.partition("Cohort")[0]
-    auroc = evaluation.metrics.query("population == 'overall' and model == 'HIFM' and metric == 'auroc'").iloc[0]
-    assert f"AUROC {auroc.estimate:.3f}" in opening
-    assert "research software" in opening
-    wins = evaluation.differences.query("better == 'rival'")
-    assert len(wins) == page.text.count("better than HIFM") > 0
-    assert {rival for rival in evaluation.models if f"{rival} does better" in opening} == set(wins["rival"])
-    assert page.tags.count("svg") == 3 * 3 + 1 + 1 + 2
-    table = pd.read_csv(tmp_path / "tables" / "metrics.csv")
-    assert [row["estimate"] for row in summary["metrics"]] == table["estimate"].tolist()
-    np.testing.assert_allclose(table["estimate"], evaluation.metrics["estimate"], rtol=5e-4)
+    assert summary["simulated"]
+    assert summary["answer"] in first_screen(tmp_path)
+    assert summary["answer"] in " ".join(printed.split())
+    keys, exact = ["scenario", "strategy", "outcome", "metric"], content.referral.metrics.query("scenario != 'curve'")
+    both = pd.DataFrame(summary["referral"]).merge(exact, on=keys, suffixes=("", "_exact")).query("status == ''")
+    assert (both["low"] <= both["low_exact"] + 1e-3).all()
+    assert (both["high"] >= both["high_exact"] - 1e-3).all()
+    tolerance = both["metric"].map({"events": 5, "sensitivity": 0.1, "specificity": 0.002, "ppv": 0.015})
+    assert ((both["estimate"] - both["estimate_exact"]).abs() <= tolerance).all()
+    shares = both.set_index(keys)["estimate"].sort_index()["stated", :, "any outcome", "sensitivity"]
+    assert re.findall(r"\d+%", summary["answer"])[:3] == ["10%", f"{shares['HIFM']:.0%}", f"{shares['Hand rule']:.0%}"]
+    assert "The model does clearly better than the hand rule" in summary["answer"]
+    assert re.search(r"death \d+%( or more)? against \d+% or less", first_screen(tmp_path))
+    table = pd.read_csv(tmp_path / "tables" / "metrics.csv").query("population == 'overall'")
+    np.testing.assert_allclose(table["estimate"], content.evaluation.metrics["estimate"][table.index], rtol=5e-4)
+    order = ["cohort", "referral", "performance", "associations", "model_factors", "map", "fit", "limits", "record"]
+    assert [value[1:] for name, value in page.attributes if name == "href" and value[0] == "#"] == order
     assert all(value.startswith(("#", "data:")) for name, value in page.attributes if name.endswith(("href", "src")))
+    assert not re.search(r"\b(causes?|drives?|prevented|nan|None|NA)\b", page.text)
+
+    items = ", ".join(pd.read_csv(tmp_path / "tables" / "tripod.csv", dtype=str)["items"])
+    assert set(map(int, re.findall(r"\d+", items))) == set(range(1, 28))
 
 
-def test_no_file_changes_with_a_hidden_count_or_result(tmp_path, make_study, make_content):
-    cohort, evaluation = make_study({"y": {"a": (7, 93), "b": (60, 340)}})
-    other_cohort = make_study({"y": {"a": (3, 97), "b": (64, 336)}})[0]
+def test_the_first_screen_says_who_beats_the_model(tmp_path):
+    rows = make_rows(3000, {"death": 0.1}, codes=["a"], noise=NOISE | {"HIFM": 30})
+    rows.rule = rows.predictions["Gradient boosting"]["death"].to_numpy() > 0.3
+    write_report(tmp_path, make_content(rows, n_resamples=50, coefficients=pd.DataFrame(), factors=pd.DataFrame()))
+    text = first_screen(tmp_path)
+    assert re.search(r"The model does clearly worse than the hand rule: about \d+ fewer", text)
+    assert "“Gradient boosting” reaches more than the model does, for death" in text
+    assert "“Penalised regression” predicts better than the model for death (AUROC" in text
+    assert "too extreme for death" in text
 
-    def scrambled(table):
-        table = table.copy()
-        table.loc[table["population"] != "overall", ["estimate", "low", "high"]] = 0.123
+
+def test_no_file_changes_with_a_hidden_count_or_result(tmp_path, make_study):
+    content = make_study({"y": {"a": (7, 93), "b": (60, 340)}})
+
+    def scrambled(name, **values):
+        table = getattr(content.evaluation, name).copy()
+        values |= dict.fromkeys(["estimate", "low", "high"], 0.123)
+        table.loc[table["population"] != "overall", list(values)] = list(values.values())
         return table
 
-    differences = scrambled(evaluation.differences)
-    differences.loc[differences["population"] != "overall", "better"] = "rival"
-    other = replace(evaluation, metrics=scrambled(evaluation.metrics), differences=differences)
-    write_report(tmp_path / "one", make_content(cohort, evaluation))
-    write_report(tmp_path / "two", make_content(other_cohort, other))
+    tables = {name: scrambled(name) for name in ("metrics", "calibration", "net_benefit")}
+    evaluation = replace(content.evaluation, differences=scrambled("differences", better="rival"), **tables)
+    write_report(tmp_path / "one", content)
+    write_report(tmp_path / "two", replace(make_study({"y": {"a": (3, 97), "b": (64, 336)}}), evaluation=evaluation))
     files = [path.relative_to(tmp_path / "one") for path in (tmp_path / "one").rglob("*.*")]
-    assert len(files) == 11
+    assert len(files) == 10
     for name in files:
         assert (tmp_path / "one" / name).read_bytes() == (tmp_path / "two" / name).read_bytes(), name
+    assert "the model gives the first the higher risk" in first_screen(tmp_path / "one")
+    assert "Simulated" not in Page(tmp_path / "one").text
 
 
-def test_names_stay_text(tmp_path, make_study, make_content):
+def test_names_stay_text(tmp_path):
     script, formula, maths = "</svg><script>x</script>", "=1+1", r"$\bad{$ 年齢"
-    cohort, evaluation = make_study({script: {formula: (40, 99), '"><script>': (40, 99)}})
-    changes = {"title": script, "verdict": script, "notes": [script], "settings": {script: script}}
-    leaks = [Leak(formula, script, script)]
-    write_report(
-        tmp_path, make_content(cohort, evaluation, predictors=[script, formula, maths], leaks=leaks, **changes)
-    )
+    rows = make_rows(1500, {script: 0.2, formula: 0.2}, codes=[script, formula, maths])
+    rows.populations = rows.populations.map({"target": formula, "other": '"><script>'})
+    rows.groups = pd.DataFrame({f"{formula}{script}": rows.groups["sex"].map({"male": script, "female": formula})})
+    texts = {name: {script: script} for name in ("settings", "definitions", "referral_terms")}
+    texts |= {"title": script, "verdict": script, "notes": [script], "leaks": [Leak(formula, script, script)]}
+    flow = pd.DataFrame({"criterion": [script, formula], "decisions": 1500, "patients": 1400})
+    write_report(tmp_path, make_content(rows, n_resamples=20, flow=flow, **texts))
     page = Page(tmp_path)
     assert "script" not in page.tags
     assert {script, formula, maths} <= set(page.pieces)
-    assert "These results may be too good" in page.text
-    assert not re.search(r"\b(causes?|drives?|nan|None)\b", page.text)
+    assert "These results may be too good" in first_screen(tmp_path)
     cells = {cell for path in (tmp_path / "tables").iterdir() for row in read_cells(path) for cell in row}
     assert {script, f"'{formula}"} <= cells
-    assert formula not in cells
+    assert not [cell for cell in cells if cell.startswith("=")]
 
 
-def test_a_continuous_outcome_one_model_and_no_active_factor(tmp_path, rng, make_content):
+def test_a_frozen_model_with_a_continuous_outcome_and_drift(tmp_path, rng):
     outcomes = pd.DataFrame({"stay": rng.normal(size=200), "never": 0.0, "unknown": np.nan})
     evaluation = evaluate(outcomes, {"Mine": outcomes.assign(stay=outcomes["stay"] / 2, never=0.1)}, n_resamples=20)
     cohort = pd.DataFrame({"outcome": outcomes.columns, "rows": [200, 200, 0], "events": [np.nan, 0, 0]})
-    content = make_content(cohort.assign(split="test", population="all"), evaluation, n_active=0)
-    write_report(tmp_path, replace(content, diagnostics=pd.DataFrame(), coefficients=pd.DataFrame()))
-    text = Page(tmp_path).text
-    assert "Mine accounts for 75% of its variation" in text
-    assert "AUROC not estimable" in text
-    assert "No factor is active" in text
+    drift = pd.DataFrame({"column": ["age"], "what": "under 60", "before": 0.5, "now": np.nan, "drifted": True})
+    cohort = cohort.assign(split="test", population="all")
+    write_report(tmp_path, ReportContent("Later", cohort=cohort, evaluation=evaluation, drift=drift))
+    assert "The model accounts for 75% of the variation in stay" in first_screen(tmp_path)
+    assert "differ from the training data in age" in first_screen(tmp_path)
+    assert "AUROC not estimable" in Page(tmp_path).text
+    assert not re.search("Training rows|Referral|Fit diagnostics", Page(tmp_path).text)
     rows = json.loads((tmp_path / "metrics.json").read_text())["metrics"]
     assert {(row["estimate"], row["status"]) for row in rows if row["metric"] == "auroc"} == {(None, "not estimable")}
 
 
-def test_a_wholly_hidden_study_still_gets_a_report(tmp_path, make_study, make_content):
-    write_report(tmp_path, make_content(*make_study({"y": {"a": (3, 60)}})))
-    assert "too few held-out patients or events to compare" in Page(tmp_path).text
+@pytest.mark.parametrize("n_rows", [12, 70])
+def test_a_wholly_hidden_study_still_gets_a_report(tmp_path, n_rows):
+    rows = make_rows(n_rows, {"y": 0.05}, codes=["a"])
+    write_report(tmp_path, make_content(rows, n_resamples=5, coefficients=pd.DataFrame(), factors=pd.DataFrame()))
+    assert "too few tested patients or events" in first_screen(tmp_path)
     assert len(read_cells(tmp_path / "tables" / "curves.csv")) == 1
+    assert pd.read_csv(tmp_path / "tables" / "referral.csv")[["estimate", "low", "high"]].isna().all(axis=None)
 
 
 def test_csv_keeps_numbers_and_disarms_formulas(tmp_path):

@@ -39,8 +39,8 @@ def bounds(table, position, of_events):
 @settings(max_examples=20)
 @given(populations)
 def test_no_small_count_is_shown_or_follows_from_the_visible_cells(make_study, cells):
-    cohort, evaluation = make_study({"y": dict(zip("abcdef", cells, strict=False))}, n_resamples=2)
-    published = publish(cohort, evaluation)
+    content = make_study({"y": dict(zip("abcdef", cells, strict=False))}, n_resamples=2)
+    cohort, published = content.cohort, publish(content)
     for split, table in published.cohort.groupby("split"):
         counts = table[["rows", "events"]].astype(float).eval("others = rows - events")
         assert not is_small(counts)
@@ -53,7 +53,8 @@ def test_no_small_count_is_shown_or_follows_from_the_visible_cells(make_study, c
     for table in (published.metrics, published.differences):
         rows = table[table["population"].isin(hidden_groups(published))]
         assert rows[["estimate", "low", "high"]].isna().all(axis=None)
-    assert not hidden_groups(published) & set(published.curves["population"])
+    for table in (published.curves, published.calibration, published.net_benefit):
+        assert not hidden_groups(published) & set(table["population"])
 
 
 @pytest.mark.parametrize(
@@ -69,23 +70,31 @@ def test_no_small_count_is_shown_or_follows_from_the_visible_cells(make_study, c
     ],
 )
 def test_no_more_is_hidden_than_must_be(make_study, cells, expected):
-    assert hidden_groups(publish(*make_study({"y": cells}))) == set(expected.split())
+    assert hidden_groups(publish(make_study({"y": cells}))) == set(expected.split())
 
 
 def test_one_outcome_does_not_give_away_a_size_that_another_hides(make_study):
     cells = {
         "first": {"a": (0, 4), "b": (20, 50), "c": (30, 90), "d": (40, 200)},
         "same_sizes": {"a": (15, 25), "b": (20, 50), "c": (30, 90), "d": (40, 200)},
-        "other_sizes": {"a": (15, 35), "b": (20, 90), "c": (30, 90), "d": (40, 200)},
+        "other_sizes": {"a": (15, 45), "b": (20, 90), "c": (30, 90), "d": (40, 200)},
     }
-    table = publish(*make_study(cells)).cohort.query("split == 'test'")
+    table = publish(make_study(cells)).cohort.query("split == 'test'")
     rows = table.pivot(index="population", columns="outcome", values="rows").astype(float)
     assert rows.loc["b"].isna().to_dict() == {"first": True, "same_sizes": True, "other_sizes": False}
 
 
+def test_a_few_rows_that_lack_one_outcome_cannot_be_counted(make_study):
+    whole, lacking = ({"a": (60, 300), "b": (90, 500 - n_unknown)} for n_unknown in (0, 3))
+    published = publish(make_study({"whole": whole, "lacking": lacking}))
+    for table in (published.cohort, published.curves.assign(split=published.curves["model"])):
+        rows = table.pivot_table("rows", ["population", "split"], "outcome", "sum")
+        assert rows["whole"].tolist() == rows["lacking"].tolist()
+
+
 def test_many_rows_of_few_patients_count_as_few(make_study):
-    assert hidden_groups(publish(*make_study({"y": {"a": (5, 60)}}, rows_per_patient=6))) == {"overall"}
-    curves = publish(*make_study({"y": {"a": (60, 200)}}, rows_per_patient=6)).curves
+    assert hidden_groups(publish(make_study({"y": {"a": (5, 60)}}, rows_per_patient=6))) == {"overall"}
+    curves = publish(make_study({"y": {"a": (60, 200)}}, rows_per_patient=6)).curves
     assert curves.groupby("model").size().between(2, 60 // 11).tolist() == [True] * 3
 
 
@@ -94,12 +103,12 @@ def test_many_rows_of_few_patients_count_as_few(make_study):
 @example([(0, 30), (60, 200), (150, 400)], 0)
 @given(st.lists(st.tuples(st.integers(0, 150), st.integers(30, 400)), min_size=1, max_size=4), st.integers(0, 99))
 def test_no_step_of_a_curve_is_small_nor_what_is_left_after_subtracting_curves(make_study, cells, seed):
-    cohort, evaluation = make_study({"y": dict(zip("abcd", cells, strict=False))}, seed=seed, n_resamples=2)
-    for model, curves in publish(cohort, evaluation).curves.groupby("model"):
+    content = make_study({"y": dict(zip("abcd", cells, strict=False))}, seed=seed, n_resamples=2)
+    for model, curves in publish(content).curves.groupby("model"):
         steps = curves.assign(non_events=curves["rows"] - curves["events"])
         assert (steps[["events", "non_events"]] > 10).all(axis=None)
         # Grant the reader more than is published: every threshold, and so which points of two curves share one.
-        fine = evaluation.bins[evaluation.bins["model"] == model].eval("rows = events + non_events")
+        fine = content.evaluation.bins[content.evaluation.bins["model"] == model].eval("rows = events + non_events")
         above = (
             fine.pivot(index="bin", columns="population", values=["rows", "events", "non_events"]).fillna(0).cumsum()
         )
@@ -120,7 +129,7 @@ def test_no_step_of_a_curve_is_small_nor_what_is_left_after_subtracting_curves(m
 
 def test_curves_stay_useful_and_a_thin_population_does_not_take_them_all(make_study):
     cells = {"thin": (12, 90), "small": (60, 300), "middle": (200, 900), "large": (500, 3000)}
-    points = publish(*make_study({"y": cells})).curves.query("model == 'HIFM'").groupby("population").size()
+    points = publish(make_study({"y": cells})).curves.query("model == 'HIFM'").groupby("population").size()
     assert set(points.index) == {"overall", "middle", "large"}
     assert points["overall"] >= 12
     assert points["middle"] >= 4

@@ -1,4 +1,4 @@
-"""ROC, precision-recall and calibration, from the table of `Evaluation.curves()` or a report's curves.csv.
+"""Curves of discrimination, calibration and benefit, from the tables of an `Evaluation` or a report's CSV files.
 
 Each figure has a panel for each outcome and population in the table, and a line for each model.
 """
@@ -12,9 +12,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from phenorisk.plots.style import FONT_SIZE, GREY, add_legend, panels, series_style
+from phenorisk.plots.style import FONT_SIZE, GREY, add_legend, dashes, panels, series_style
 
-_DASHES = ("-", "--", ":", "-.")
 _GUIDE: dict = {"color": GREY, "linewidth": 0.7, "zorder": 0}
 
 
@@ -63,8 +62,55 @@ def plot_calibration(table: pd.DataFrame) -> Figure:
     return _plot(table, draw, finish, "Predicted risk", "Observed rate")
 
 
+def plot_smooth_calibration(table: pd.DataFrame, *, lines: str = "model") -> Figure:
+    """`Evaluation.calibration`, with pointwise 95% bands. `lines` can be "population", for a panel a model."""
+
+    def draw(axes: Axes, points: pd.DataFrame, style: dict) -> Artist:
+        risk, rate, low, high = points[["risk", "estimate", "low", "high"]].to_numpy(float).T
+        axes.fill_between(risk, low, high, color=style["color"], alpha=0.12, linewidth=0)
+        style["marker"] = ""
+        return axes.plot(risk, rate, **style)[0]
+
+    def finish(axes: Axes, points: pd.DataFrame) -> None:
+        limit = _upper_limit(pd.concat([points["risk"], points["estimate"]]))
+        axes.plot([0, limit], [0, limit], **_GUIDE)
+        axes.set(xlim=(0, limit), ylim=(0, limit))
+
+    return _plot(table, draw, finish, "Predicted risk", "Observed rate", lines)
+
+
+def plot_net_benefit(table: pd.DataFrame) -> Figure:
+    """`Evaluation.net_benefit`, as far as any line is above zero."""
+
+    def draw(axes: Axes, points: pd.DataFrame, style: dict) -> Artist:
+        return axes.plot(points["threshold"].to_numpy(), points["estimate"].to_numpy(), **style)[0]
+
+    def finish(axes: Axes, points: pd.DataFrame) -> None:
+        top, useful = _upper_limit(points["estimate"]), points.loc[points["estimate"] > 0, "threshold"]
+        axes.set(xlim=(0, _upper_limit(useful if len(useful) else points["threshold"])), ylim=(-0.1 * top, top))
+
+    return _plot(table, draw, finish, "Risk that is worth a referral", "Net benefit")
+
+
+def plot_capacity(table: pd.DataFrame, stated: float, *, weekly: bool = False) -> Figure:
+    """One outcome's sensitivities from `ReferralComparison.metrics`, with a line at the `stated` capacity."""
+
+    def draw(axes: Axes, points: pd.DataFrame, style: dict) -> Artist:
+        return axes.plot(points["capacity"].to_numpy(), points["estimate"].to_numpy(float), **style)[0]
+
+    def finish(axes: Axes, points: pd.DataFrame) -> None:
+        axes.axvline(stated, **_GUIDE)
+        axes.set(xlim=(0, 1.03 * points["capacity"].max()), ylim=(0, _upper_limit(points["estimate"].dropna())))
+
+    across = "Slots a week" if weekly else "Share of patients referred"
+    figure = _plot(table, draw, finish, across, "Share of events among those referred", "strategy", (5.2, 4.0))
+    if weekly:
+        figure.axes[0].xaxis.set_major_formatter("{x:g}")
+    return figure
+
+
 def _upper_limit(shares: pd.Series) -> float:
-    return float(np.clip(1.08 * shares.max(), 1e-3, 1.02))
+    return float(np.clip(1.08 * shares.to_numpy(float).max(initial=0), 1e-3, 1.02))
 
 
 def _plot(
@@ -73,15 +119,17 @@ def _plot(
     finish: Callable[[Axes, pd.DataFrame], None],
     x_label: str,
     y_label: str,
+    lines: str = "model",
+    size: tuple[float, float] = (3.3, 3.6),
 ) -> Figure:
     # A categorical column keeps each model's colour when some models have no curve.
-    models = list(table["model"].cat.categories if table["model"].dtype == "category" else table["model"].unique())
-    figure, drawn = panels(table, ["outcome", "population"], (3.3, 3.6))
+    models = list(table[lines].cat.categories if table[lines].dtype == "category" else table[lines].unique())
+    figure, drawn = panels(table, [name for name in ("outcome", "population", "model") if name != lines], size)
     handles = {}
     for axes, part in drawn:
-        for model, points in part.groupby("model", sort=False):
+        for model, points in part.groupby(lines, sort=False):
             position = models.index(model)
-            line = {"linestyle": _DASHES[position % 4], "linewidth": 1.3, "markersize": 3, "zorder": 3 - position / 99}
+            line = {"linestyle": dashes(position), "linewidth": 1.3, "markersize": 3, "zorder": 3 - position / 99}
             handles[str(model)] = draw(axes, points, series_style(position) | line)
         finish(axes, part)
         axes.set_xlabel(x_label, fontsize=FONT_SIZE)
@@ -89,5 +137,5 @@ def _plot(
         for axis in (axes.xaxis, axes.yaxis):
             axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
             axis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
-    add_legend(figure, handles)
+    add_legend(figure, handles, n_columns=2 if len(handles) > 3 and lines != "population" else 1)
     return figure

@@ -16,7 +16,7 @@ def plot_phenotypes(phenotypes: pd.DataFrame, items: pd.DataFrame) -> Figure:
     views = list(items["view"].unique())
     shown = phenotypes.merge(items[(items["weight"] >= _LEAST_WEIGHT) | (items["rank"] == 1)], on="phenotype")
     n_bars = int(shown["phenotype"].value_counts().to_numpy().max(initial=1))
-    figure, drawn = panels(shown, ["phenotype"], (3.5, 1.0 + 0.19 * n_bars))
+    figure, drawn = panels(shown, ["phenotype"], (4.6, 1.0 + 0.32 * n_bars))
     handles: dict[str, Artist] = {}
     for axes, part in drawn:
         for position, view in enumerate(views):
@@ -27,8 +27,12 @@ def plot_phenotypes(phenotypes: pd.DataFrame, items: pd.DataFrame) -> Figure:
         facts = {"{:.0%} of patients": first["prevalence"], "stability {:.2f}": first["stability"]}
         details = ", ".join(text.format(value) for text, value in facts.items() if pd.notna(value))
         axes.set_title("")
-        axes.set_title(f"{label(first['phenotype'])}\n{details}", fontsize=FONT_SIZE, loc="right")
-        axes.set_yticks(range(len(part)), [label(item, 24) for item in part["item"]])
+        axes.set_title(
+            f"{label(first['phenotype'])}\n{details}" if len(phenotypes) > 1 else details,
+            fontsize=FONT_SIZE,
+            loc="right",
+        )
+        axes.set_yticks(range(len(part)), [label(item, 32, 2) for item in part["item"]])
         axes.tick_params(axis="y", length=0)
         axes.set_ylim(n_bars - 0.5, -0.5)
         axes.xaxis.set_major_locator(MaxNLocator(3))

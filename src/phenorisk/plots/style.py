@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Iterator, Sequence
+from unicodedata import east_asian_width
 
 import pandas as pd
 from matplotlib.artist import Artist
@@ -19,9 +20,16 @@ def series_style(position: int) -> dict:
     return {"color": _COLOURS[position % len(_COLOURS)], "marker": _MARKERS[position % len(_MARKERS)]}
 
 
+def dashes(position: int) -> str:
+    return ("-", "--", ":", "-.")[position % 4]
+
+
 def label(name: object, width: int = 28, n_lines: int = 1) -> str:
     """A name as literal text of bounded size. The middle goes first, because codes often differ only at the end."""
     text = " ".join("".join(letter if letter.isprintable() else " " for letter in str(name)).split())
+    # `width` is in ordinary letters. Capitals are a quarter wider, and East Asian characters nearly twice as wide.
+    sizes = [1.8 if east_asian_width(letter) in "WF" else 1.25 if letter.isupper() else 1 for letter in text]
+    width = max(round(width * len(sizes) / sum(sizes)), 3) if text else width
     lines = textwrap.wrap(text, width)
     if len(lines) > n_lines:
         tail = width // 2 if n_lines == 1 else width - 1
@@ -59,7 +67,7 @@ def panels(
 
 def add_legend(figure: Figure, handles: dict[str, Artist], n_columns: int = 1) -> None:
     if handles:
-        names = [label(name, 44 // n_columns, 2) for name in handles]
+        names = [label(name, 40 // n_columns, 2) for name in handles]
         figure.legend(
             list(handles.values()),
             names,

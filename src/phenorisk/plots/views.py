@@ -53,7 +53,7 @@ def plot_top_features(features: pd.DataFrame, *, n_factors: int = 6, top: int = 
     # Views take turns to choose, so that a wide one cannot fill the panel.
     turn = shown.groupby(["factor", "view"]).cumcount()
     shown = shown[turn.groupby(shown["factor"]).rank(method="first") <= top]
-    figure, drawn = panels(shown, ["factor"], (3.6, 1.0 + 0.2 * top))
+    figure, drawn = panels(shown, ["factor"], (4.6, 1.0 + 0.32 * top))
     handles: dict[str, Artist] = {}
     for axes, part in drawn:
         for position, view in enumerate(views):
@@ -62,8 +62,7 @@ def plot_top_features(features: pd.DataFrame, *, n_factors: int = 6, top: int = 
                 axes.hlines(y, rows["low"], rows["high"], color=style["color"], linewidth=1.2)
                 handles[view] = axes.plot(rows["estimate"].to_numpy(), y, linestyle="", markersize=4, **style)[0]
         axes.axvline(0, color=GREY, linewidth=0.7)
-        axes.set_title(label(part["factor"].iloc[0]), fontsize=FONT_SIZE + 1)
-        axes.set_yticks(range(len(part)), [label(name, 22) for name in part["column"]])
+        axes.set_yticks(range(len(part)), [label(name, 32, 2) for name in part["column"]])
         axes.tick_params(axis="y", length=0)
         axes.set_ylim(top - 0.5, -0.5)
         axes.xaxis.set_major_locator(MaxNLocator(4))

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from functools import partial
+from itertools import islice
 
 import numpy as np
 import pandas as pd
@@ -12,9 +13,9 @@ from phenorisk.models.gfa.estimator import GFA
 from phenorisk.models.gfa.results import AT_CAP, CLEARLY_ON, LONE_FACTORS
 from phenorisk.plots import plot_activity, plot_top_features, plot_variance_explained
 from phenorisk.report.content import Section
-from phenorisk.report.privacy import HIDDEN, rounded
+from phenorisk.report.rounding import HIDDEN, rounded
 
-_N_FEATURES, _N_NAMED, _N_LISTED = 20, 3, 25
+_N_FEATURES, _N_NAMED, _N_LISTED, _N_DRAWN, _N_DETAILED = 20, 3, 25, 10, 6
 _MOST_RESTARTS = 0.75
 
 
@@ -30,13 +31,15 @@ def factor_section(model: GFA, held_out: tuple[pd.DataFrame, pd.DataFrame] | Non
     if held_out is not None:
         tables["view_factor_outcomes"] = _associations(*held_out, kinds)
     figures = {
-        "variance": partial(plot_variance_explained, factors, n_factors=_N_LISTED),
-        "activity": partial(plot_activity, factors, n_factors=_N_LISTED),
-        "features": partial(plot_top_features, features),
+        "variance": partial(plot_variance_explained, factors, n_factors=_N_DRAWN),
+        "activity": partial(plot_activity, factors, n_factors=_N_DRAWN),
     }
+    clearest = dict(islice(features.groupby("factor", sort=False), _N_DETAILED))
+    figures |= {factor: partial(plot_top_features, rows, top=_N_DRAWN) for factor, rows in clearest.items()}
     named = dict(iter(features.groupby(["factor", "view"]).head(_N_NAMED).groupby(["factor", "view"])))
     listed = model.factor_names_[:_N_LISTED]
     context = {
+        "detailed": list(clearest),
         "n_factors": model.n_components_,
         "factors": [
             (factor, model.recurrence_[factor], [(row, named.get((factor, row.view))) for row in views.itertuples()])

@@ -3,59 +3,60 @@
 import json
 import os
 import re
-from dataclasses import asdict
 from pathlib import Path
 
 import pandas as pd
 
 from phenorisk.report.content import ReportContent
+from phenorisk.report.opening import open_with
+from phenorisk.report.outline import arrange
 from phenorisk.report.page import render_page
-from phenorisk.report.privacy import Published, publish
+from phenorisk.report.privacy import publish
+from phenorisk.report.terminal import summarise
 from phenorisk.storage import atomic_path
 
+_IN_JSON = (
+    "cohort",
+    "referral",
+    "referral_differences",
+    "metrics",
+    "differences",
+    "group_metrics",
+    "leaks",
+    "drift",
+    "recalibration",
+)
 _FORMULA_START = re.compile(r"[\t\r]|\s*[=+\-@]")
 _SIGNED_NUMBER = re.compile(r"[+-](\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 
 
-def write_report(directory: str | os.PathLike[str], content: ReportContent) -> None:
-    """Write the page, metrics.json and the tables into `directory`, all with small counts hidden."""
+def write_report(directory: str | os.PathLike[str], content: ReportContent) -> list[str]:
+    """Write the page, metrics.json and the tables into `directory`, all with small counts hidden. Returns a summary."""
     folder = Path(directory)
-    published = publish(content.cohort, content.evaluation) if content.evaluation else None
-    page = render_page(content, published)
-    results, details = _risk_tables(content, published) if published else ({}, {})
-    details |= {name: table for section in content.sections for name, table in section.tables.items()}
-    for name, table in (results | details).items():
+    published = publish(content) if content.evaluation else None
+    opening, sections = open_with(content, published), arrange(content, published)
+    page = render_page(content, opening, sections)
+    tables = {name: table for section in sections for name, table in section.tables.items() if len(table.columns)}
+    for name, table in tables.items():
         write_csv(table, folder / "tables" / f"{name}.csv")
-    summary: dict[str, object] = {"title": content.title, "models": content.models, "verdict": content.verdict}
-    summary["simulated"] = content.simulated
-    summary |= {section.name: section.headline for section in content.sections}
-    records = {
-        name: table.astype(object).where(table.notna(), None).to_dict("records") for name, table in results.items()
+    summary = {
+        "title": content.title,
+        "simulated": content.simulated,
+        "answer": " ".join(opening.answer),
+        "models": content.models,
+        "verdict": content.verdict,
+        **{section.name: section.headline for section in content.sections},
+        **{name: _records(tables[name]) for name in _IN_JSON if name in tables},
     }
-    texts = {"metrics.json": json.dumps(summary | records, indent=1, allow_nan=False) + "\n", "report.html": page}
+    texts = {"metrics.json": json.dumps(summary, indent=1, allow_nan=False) + "\n", "report.html": page}
     for name, text in texts.items():
         with atomic_path(folder / name) as temporary:
             temporary.write_text(text, encoding="utf-8")
+    return summarise(content, published, opening)
 
 
-def _risk_tables(content: ReportContent, published: Published) -> tuple[dict[str, pd.DataFrame], ...]:
-    """Those that metrics.json holds too, and the rest."""
-    results = {
-        "cohort": published.cohort,
-        "metrics": published.metrics,
-        "differences": published.differences,
-        "leaks": pd.DataFrame(map(asdict, content.leaks), columns=["predictor", "outcome", "reason"]),
-    }
-    validation = {"drift": content.drift, "recalibration": content.recalibration}
-    results |= {name: table for name, table in validation.items() if len(table)}
-    details = {
-        "curves": published.curves,
-        "coefficients": content.coefficients,
-        "loadings": content.loadings,
-        "factors": content.factors,
-        "diagnostics": content.diagnostics,
-    }
-    return results, details
+def _records(table: pd.DataFrame) -> list[dict]:
+    return table.astype(object).where(table.notna(), None).to_dict("records")
 
 
 def write_csv(frame: pd.DataFrame, path: str | os.PathLike[str], *, private: bool = False) -> None:

@@ -2,21 +2,22 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from phenorisk.errors import SMALL_COUNT
+from phenorisk.evaluation.resampling import ratio
 from phenorisk.models.hitf.estimator import HITF
-from phenorisk.numerics.counts import is_small
 from phenorisk.plots.phenotypes import plot_links, plot_phenotypes
 from phenorisk.report.content import Section
-from phenorisk.report.privacy import HIDDEN, rounded
+from phenorisk.report.rounding import HIDDEN, MOST_FEW, parts_to_step, rounded, to_step
 
 OUTCOME_COLUMNS = ["outcome", "binary", "phenotype", "n_with", "sum_with", "n_without", "sum_without"]
 
 _STABLE = 0.9
-_N_ITEMS, _N_DRAWN_ITEMS, _N_DRAWN, _N_LISTED_LINKS = 20, 5, 12, 25
+_N_ITEMS, _N_DRAWN_ITEMS, _N_DRAWN, _N_LISTED_LINKS = 20, 4, 8, 15
 _CELLS = ["both", "source_only", "target_only", "neither"]
 
 
@@ -26,9 +27,9 @@ def phenotype_section(model: HITF, pairs: Sequence[Sequence[str]], by_outcome: p
     personal, items = phenotypes["phenotype"].isin(model.personal_), items[~items["phenotype"].isin(model.personal_)]
     phenotypes.loc[personal, ["name", "share_of_events"]] = HIDDEN, np.nan
     carriers = (phenotypes["prevalence"] * model.n_rows_).round()
-    hidden = personal | is_small(carriers) | is_small(model.n_rows_ - carriers)
+    hidden = personal | _is_few(carriers) | _is_few(model.n_rows_ - carriers)
     phenotypes = phenotypes.assign(
-        prevalence=phenotypes["prevalence"].mask(hidden), status=np.where(hidden, HIDDEN, "")
+        prevalence=(to_step(carriers) / to_step(model.n_rows_)).mask(hidden), status=np.where(hidden, HIDDEN, "")
     )
     links = {(source, target): _published_links(model.links(source, target)) for source, target in pairs}
     tables = {"phenotypes": phenotypes, "phenotype_items": items, "phenotype_ranks": model.rank_search_}
@@ -38,12 +39,14 @@ def phenotype_section(model: HITF, pairs: Sequence[Sequence[str]], by_outcome: p
         tables["phenotype_outcomes"] = _published_outcomes(by_outcome)
     tables = {name: rounded(table) for name, table in tables.items()}
     drawn = phenotypes[~personal].head(_N_DRAWN)
-    figures = {"phenotypes": partial(plot_phenotypes, drawn, items[items["rank"] <= _N_DRAWN_ITEMS])}
-    figures |= {f"links-{n}": partial(plot_links, table) for n, table in enumerate(links.values()) if len(table)}
+    leading = items[items["rank"] <= _N_DRAWN_ITEMS]
+    figures = {name: partial(plot_phenotypes, row, leading) for name, row in drawn.groupby("phenotype", sort=False)}
+    for number, table in enumerate(links.values()):
+        figures[f"links-{number}"] = partial(plot_links, table, top=_N_DRAWN)
     context = {
         "phenotypes": list(phenotypes.itertuples()),
         "personal": bool(model.personal_),
-        "n_drawn": len(drawn),
+        "drawn": list(drawn["phenotype"]),
         "chosen": len(model.rank_search_) > 0,
         "sparsity": model.sparsity_,
         "similarity": model.similarity_,
@@ -63,27 +66,35 @@ def _headline(phenotypes: pd.DataFrame, model: HITF) -> str:
     return text if model.converged_ else f"{text} {model.verdict_}"
 
 
+def _is_few(counts: Any) -> np.ndarray:
+    return np.asarray((counts > 0) & (counts <= MOST_FEW))
+
+
 def _published_links(links: pd.DataFrame) -> pd.DataFrame:
-    """Pairs that over 10 patients share. Rates go if they would give a small count away."""
+    """Pairs that over 10 patients share. Counts are rounded, and rates go if they would give a small count away."""
     links = links[links["both"] > SMALL_COUNT].reset_index(drop=True)
-    hidden = is_small(links[_CELLS]).any(axis=1)
+    hidden = _is_few(links[_CELLS]).any(axis=1)
+    margins = ("both", "both + source_only", "both + target_only", " + ".join(_CELLS))
+    both, source, target, everyone = (to_step(links.eval(margin).astype(float)) for margin in margins)
     return links[["source", "target"]].assign(
         # A strength can depend on the four counts alone, so its later digits would tell which they are.
-        strength=links["strength"].mask(hidden, links["strength"].round(2)),
-        patients=links["both"].mask(hidden).astype("Int64"),
-        rate_with=(links["both"] / (links["both"] + links["source_only"])).mask(hidden),
-        rate_without=(links["target_only"] / (links["target_only"] + links["neither"])).mask(hidden),
+        strength=links["strength"].round(2),
+        patients=both.mask(hidden).astype("Int64"),
+        rate_with=(both / source).mask(hidden),
+        rate_without=((target - both) / (everyone - source)).clip(upper=1).mask(hidden),
         status=np.where(hidden, HIDDEN, ""),
     )
 
 
 def _published_outcomes(table: pd.DataFrame) -> pd.DataFrame:
     sizes, sums = (table[[f"{start}_with", f"{start}_without"]].to_numpy(float) for start in ("n", "sum"))
-    few_events = is_small(np.hstack([sums, sizes - sums])).any(axis=1) & table["binary"].to_numpy(bool)
-    hidden = is_small(sizes).any(axis=1) | few_events
-    means = sums / np.where(hidden[:, None] | (sizes == 0), np.nan, sizes)
+    binary = table[["binary"]].to_numpy(bool)
+    hidden = _is_few(sizes).any(axis=1) | (_is_few(np.hstack([sums, sizes - sums])) & binary).any(axis=1)
+    patients, events = (parts_to_step(counts, counts.cumsum(axis=1)) for counts in (sizes, sums))
+    means = np.where(binary, ratio(events, patients), ratio(sums, sizes))
+    means[hidden] = np.nan
     return table[["outcome", "binary", "phenotype"]].assign(
-        patients=table["n_with"].mask(hidden).astype("Int64"),
+        patients=pd.Series(patients[:, 0], table.index).mask(hidden).astype("Int64"),
         mean_with=means[:, 0],
         mean_without=means[:, 1],
         status=np.where(hidden, HIDDEN, ""),

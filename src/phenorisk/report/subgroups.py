@@ -9,7 +9,7 @@ from phenorisk.models.fusion.estimator import FusedLogistic
 from phenorisk.models.fusion.results import Stability
 from phenorisk.plots.subgroups import plot_forest, plot_fusion_path
 from phenorisk.report.content import Section
-from phenorisk.report.privacy import HIDDEN, rounded
+from phenorisk.report.rounding import HIDDEN, rounded
 
 COMPARISON_COLUMNS = ["model", "log_loss", "difference", "standard_error"]
 
@@ -33,9 +33,13 @@ def subgroup_section(
     }
     if stability is not None:
         tables |= {"subgroup_stability": stability.splits, "subgroup_modifiers": stability.modifiers.reset_index()}
-    figures = {"forest": partial(plot_forest, proposals, overall)}
-    if path["unit"].nunique() > 1:
-        figures["path"] = partial(plot_fusion_path, path)
+    figures = {}
+    for exposure, rows in overall.groupby("exposure", sort=False):
+        forest = partial(plot_forest, proposals[proposals["exposure"] == exposure], rows)
+        figures[f"Odds ratios of {exposure}, with 95% intervals"] = forest
+        if (lines := path[path["exposure"] == exposure])["unit"].nunique() > 1:
+            caption = f"The fusion path of {exposure} in the first half: each line is one {model.unit or 'rule'}"
+            figures[f"{caption}, and lines join as the penalty grows"] = partial(plot_fusion_path, lines)
     context = {
         "outcome": outcome,
         "unit": model.unit,

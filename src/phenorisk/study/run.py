@@ -3,17 +3,16 @@
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from phenorisk.evaluation import Evaluation
+from phenorisk.evaluation import Evaluation, ReferralComparison
 from phenorisk.models.hifm.estimator import HIFM
 from phenorisk.numerics.runtime import Runtime
 from phenorisk.report import ReportContent, write_report
 from phenorisk.storage import attach, read_model
 from phenorisk.study.check import describe_leaks
-from phenorisk.study.content import describe, risk_content, summarise
+from phenorisk.study.content import describe, risk_content, versions
 from phenorisk.study.outputs import REPORT, make_folder, replacing_results
 from phenorisk.study.plan import plan_study
 from phenorisk.study.risk import LAST_STAGE, study_risk
@@ -28,13 +27,14 @@ CHECKPOINT = ".checkpoint"
 
 @dataclass(frozen=True)
 class StudyResult:
-    """`summary` hides small counts, as the report does. `evaluation` does not: it is not for sharing.
+    """`summary` hides small counts, as the report does. `evaluation` and `referral` do not: do not share them.
 
     A study with no outcome has no `model` and no `evaluation`. `sections` has each optional section's fitted model.
     """
 
     model: HIFM | None
     evaluation: Evaluation | None
+    referral: ReferralComparison | None
     summary: str
     warnings: list[str]
     sections: dict[str, Any]
@@ -56,7 +56,7 @@ def run_study(
     findings, cohort, plans = plan_study(settings, path)
     findings.raise_errors()
     make_folder(directory)
-    described = describe(settings, findings.source) if cohort else {"Seed": str(settings.seed)}
+    described = describe(settings, path, cohort)
 
     # The risk model goes last: a finished fit deletes its checkpoint, so little should remain to be killed after it.
     runtime = runtime or Runtime()
@@ -64,14 +64,15 @@ def run_study(
     analyses = [plan(runtime) for plan in plans]
     risk = study_risk(settings, cohort, replace(runtime, checkpoint=directory / CHECKPOINT)) if cohort else None
     model = risk.model if risk else None
-    content = risk_content(settings, cohort, risk) if cohort and risk else ReportContent(settings.title)
+    content = risk_content(cohort, risk) if cohort and risk else ReportContent(settings.title)
     runtime.report(LAST_STAGE, 2, 3)
     for analysis in analyses:
         described |= analysis.settings
     content = replace(
         content,
         notes=list(dict.fromkeys([*findings.warnings, *content.notes])),
-        settings=described | {"phenorisk": version("phenorisk")},
+        settings=described | versions(),
+        simulated=settings.simulated,
         sections=[analysis.section for analysis in analyses],
     )
     sections = {analysis.section.name: analysis.model for analysis in analyses}
@@ -81,8 +82,10 @@ def run_study(
             fitted.save(staging / name)
         if model and "phenotypes" in sections:
             attach(staging / MODEL, {"phenotypes": read_model(staging / "phenotypes.phenorisk")})
-        write_report(staging, content)
+        paragraphs = write_report(staging, content)
     runtime.report(LAST_STAGE, 3, 3)
     files = "\n".join([f"Report: {directory / REPORT}", *(f"Model:  {directory / name}" for name in models)])
-    summary = "\n\n".join([content.title, *summarise(content), *(part.headline for part in content.sections), files])
-    return StudyResult(model, content.evaluation, summary, content.notes + describe_leaks(content.leaks), sections)
+    summary = "\n\n".join([*paragraphs, files])
+    return StudyResult(
+        model, content.evaluation, content.referral, summary, content.notes + describe_leaks(content.leaks), sections
+    )

@@ -4,7 +4,6 @@ import os
 import warnings
 from dataclasses import dataclass
 from datetime import date
-from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +20,7 @@ from phenorisk.numerics.runtime import Runtime
 from phenorisk.report import ReportContent, write_report
 from phenorisk.storage import attach
 from phenorisk.study.columns import find_columns
-from phenorisk.study.content import count_cohort, summarise
+from phenorisk.study.content import count_cohort, describe_dates, referral_terms, versions
 from phenorisk.study.findings import Findings, fingerprint
 from phenorisk.study.outputs import REPORT, make_folder, replacing_results
 from phenorisk.study.populations import read_groups
@@ -100,6 +99,11 @@ def validate_model(
         title=f"{_NOT_NEW if flattered else 'Validation'}: {study.title}",
         simulated=study.simulated,
         cohort=count_cohort(outcomes, kinds, scored.populations, {"test": rows}),
+        cautions=[f"{_NOT_NEW}: the results flatter it."] * flattered,
+        dates="" if source.times is None else describe_dates(source.times),
+        flow=source.flow,
+        referral=referral,
+        referral_terms=referral_terms(study.referral),
         evaluation=evaluation,
         drift=drift,
         recalibration=fit.table if fit else pd.DataFrame(),
@@ -112,9 +116,9 @@ def validate_model(
         if copy is not None:
             copy.save(staging / RECALIBRATED_FILE)
             attach(staging / RECALIBRATED_FILE, saved.attached)
-        write_report(staging, content)
+        paragraphs = write_report(staging, content)
     files = f"Report: {directory / REPORT}" + (f"\nModel:  {directory / RECALIBRATED_FILE}" if fit else "")
-    summary = "\n\n".join([content.title, *summarise(content), files])
+    summary = "\n\n".join([*paragraphs, files])
     return Validation(evaluation, referral, drift, copy, summary, findings.warnings)
 
 
@@ -180,6 +184,5 @@ def _describe(saved: SavedModel, files: dict[str, str], recalibrated: bool) -> d
         **{f"SHA-256 of {name}": digest for name, digest in files.items()},
         "Target population": saved.study.target,
         RECALIBRATED: f"each patient is judged by lines fitted without them, in {N_FOLDS} folds" * recalibrated,
-        "phenorisk": version("phenorisk"),
     }
-    return {name: value for name, value in described.items() if value}
+    return {name: value for name, value in described.items() if value} | versions()
