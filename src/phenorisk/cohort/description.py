@@ -139,7 +139,8 @@ class Feature(Settings):
 
     @model_validator(mode="after")
     def _group_one_way(self) -> Self:
-        if sum(map(bool, (self.groups != "codes", self.groups_file, self.codes, self.prefix))) > 1:
+        listed = self.groups_file and isinstance(self.groups, dict)  # as in a model file, which holds the file's lists
+        if sum(map(bool, (self.groups != "codes" and not listed, self.groups_file, self.codes, self.prefix))) > 1:
             raise ValueError("give only one of groups, groups_file, codes and prefix")
         return self
 
@@ -189,6 +190,14 @@ class Extract(Settings):
     eligible: dict[str, str] = Field(default={})
     features: dict[str, Feature] = Field(default={})
     outcomes: dict[str, Outcome] = Field(default={})
+
+    @property
+    def has_age(self) -> bool:
+        return any((self.patients.birth, self.patients.birth_year, self.patients.age, self.decisions.age))
+
+    def days_of(self, feature: Feature) -> int | None:
+        """How far a feature looks back. What is still active counts however long ago it began."""
+        return self.look_back_days if feature.days is None and not feature.active else feature.days
 
     def coded(self, source: str) -> Coded:
         return self.decisions if source == DECISIONS else self.events[source]

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from phenorisk.study.demo import run_demo as run_demo
+    from phenorisk.study.extract_cohort import write_cohort as write_cohort
     from phenorisk.study.init import init_study as init_study
     from phenorisk.study.plan import check_study as check_study
     from phenorisk.study.run import run_study as run_study
@@ -19,6 +20,7 @@ _MODULES = {
     "run_study": "run",
     "score_table": "score",
     "validate_model": "validate",
+    "write_cohort": "extract_cohort",
 }
 __all__ = list(_MODULES)
 

@@ -21,7 +21,9 @@ from phenorisk.tables.dates import to_times
 class Predictors:
     """A row for each decision. `definitions` let a model file rebuild them from a new extract; a flat table has none.
 
-    `labels` and `views` are by column: its readable name, and the source that it comes from.
+    `labels` and `views` are by column: its readable name, and the source that it comes from. `unseen` marks the
+    decisions whose own code, such as the planned procedure, was rare or absent in training. `lists` has the flags of
+    each feature, those that are left out of the predictors included, as HITF takes them.
     """
 
     table: pd.DataFrame
@@ -30,6 +32,8 @@ class Predictors:
     views: dict[str, str]
     definitions: dict[str, Any] | None = None
     notes: list[str] = field(default_factory=list)
+    unseen: np.ndarray | None = None
+    lists: dict[str, pd.DataFrame] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -59,6 +63,10 @@ class Decisions:
 
 def read_decisions(study: Study, path: Path) -> tuple[Findings, Decisions | None]:
     """A flat table's decisions come back despite errors, so that later checks can run on the columns that it has."""
+    if study.extract is not None:
+        from phenorisk.study.extract import read_extract  # so that a flat study never loads the cohort's code
+
+        return read_extract(study, path)
     findings = Findings(locate_data(study.table.path, path.parent), study.conflicts())
     table = _name_columns(read_table(findings.source), study, findings)
     times = None

@@ -31,9 +31,9 @@ class View(Settings):
 
 
 class Factors(Settings):
-    """The views, and arguments of GFA. The model has the other defaults and the limits."""
+    """The views, and arguments of GFA. An extract needs no views: each source of its predictors is one."""
 
-    views: dict[str, View] = Field(min_length=2)
+    views: dict[str, View] = Field(default={})
     column_kinds: dict[str, Kind] = Field(default={})
     inference: Literal["variational", "gibbs"] | None = None
     n_components: int | None = None

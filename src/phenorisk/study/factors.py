@@ -19,7 +19,7 @@ from phenorisk.study.findings import Findings
 from phenorisk.study.settings import locate_data
 from phenorisk.study.splitting import MIN_TRAINING_PATIENTS
 from phenorisk.study.study_file import Study
-from phenorisk.tables import read_table, to_labels
+from phenorisk.tables import match_columns, read_table, to_labels
 from phenorisk.tables.frames import loose
 
 Views = dict[str, pd.DataFrame]
@@ -32,11 +32,17 @@ def plan_factors(study: Study, path: Path, cohort: Cohort | None, findings: Find
     assert settings is not None
     with findings.collecting(f"Under [factors] in {path}: "):
         GFA(**settings.chosen()).check_settings()
-    views, row_ids, described = _read_views(study, path.parent, findings)
+    if study.extract is not None and cohort is not None:
+        views, row_ids, described = _extract_views(settings.views, cohort), pd.Series(cohort.patients), dict[str, str]()
+    else:
+        views, row_ids, described = _read_views(study, path.parent, findings)
     if len(findings.errors) > n_errors:
         return None
+    if len(views) < 2:
+        raise InputError("[factors] needs at least 2 views, or an extract whose predictors come from 2 sources.")
     by_id = any(view.path for view in settings.views.values())
-    listed = {name: kind for name, kind in study.predictors.items() if any(name in table for table in views.values())}
+    kinds = study.predictors if cohort is None else cohort.predictors.kinds
+    listed = {name: kind for name, kind in kinds.items() if any(name in table for table in views.values())}
     model = GFA(column_kinds=listed | settings.column_kinds, random_state=study.seed, **settings.chosen())
     train, keys = views, None
     if cohort is not None:
@@ -61,6 +67,20 @@ def plan_factors(study: Study, path: Path, cohort: Cohort | None, findings: Find
         return Analysis(model, factor_section(model, patients, study.outcomes), described)
 
     return run
+
+
+def _extract_views(chosen: dict[str, View], cohort: Cohort) -> Views:
+    """A view for each source, unless the study groups the predictors itself."""
+    table, sources = cohort.predictors.table, cohort.predictors.views
+    if not chosen:
+        return {
+            view: table[[name for name in table if sources[name] == view]] for view in dict.fromkeys(sources.values())
+        }
+    if any(view.path for view in chosen.values()):
+        raise InputError(
+            "With [extract], a view under [factors] lists predictors, not a file, which no decision dates."
+        )
+    return {name: match_columns(table, view.columns or []) for name, view in chosen.items()}
 
 
 def _read_views(study: Study, folder: Path, findings: Findings) -> tuple[Views, pd.Series | None, dict[str, str]]:

@@ -30,9 +30,10 @@ class LongTable(Settings):
 
 
 class Phenotypes(Settings):
-    """The tables, which of them to link, and arguments of HITF. The model has the defaults and the limits."""
+    """The tables, or an extract's features; which of them to link; and arguments of HITF."""
 
-    tables: dict[str, LongTable] = Field(min_length=2)
+    tables: dict[str, LongTable] = Field(default={})
+    features: list[str] = Field(default=[])
     links: list[list[str]] | None = None
     min_patients: int = Field(default=SMALL_COUNT + 1, gt=SMALL_COUNT)
     n_components: int | None = None
@@ -42,14 +43,19 @@ class Phenotypes(Settings):
 
     @model_validator(mode="after")
     def _link_known_tables(self) -> Self:
-        if any(len(pair) != 2 or len(set(pair) & set(self.tables)) != 2 for pair in self.pairs()):
-            raise ValueError(f"each of links must name two different tables among {', '.join(self.tables)}")
+        names = set(self.tables or self.features)
+        if len(names) < 2 or (self.tables and self.features):
+            raise ValueError("name at least 2 tables, or at least 2 features of the extract")
+        if any(len(pair) != 2 or len(set(pair) & names) != 2 for pair in self.pairs()):
+            raise ValueError(
+                f"each of links must name two different tables among {', '.join(self.tables or self.features)}"
+            )
         return self
 
     def pairs(self) -> list[list[str]]:
         """By default, the first table with each of the others."""
-        first, *others = self.tables
+        first, *others = self.tables or self.features
         return [[first, other] for other in others] if self.links is None else self.links
 
     def chosen(self) -> dict[str, Any]:
-        return self.model_dump(exclude_none=True, exclude={"tables", "links"})
+        return self.model_dump(exclude_none=True, exclude={"tables", "features", "links"})

@@ -38,12 +38,16 @@ def plan_phenotypes(study: Study, path: Path, cohort: Cohort | None, findings: F
             findings.inputs.append(source := locate_data(table.path, path.parent))
             lists[name] = read_list(source, table)
             described[f"Table of {name}"] = f"{source.name}, SHA-256 {fingerprint(source)}"
+    if study.extract is not None and settings.tables:
+        raise InputError("With [extract], list features under [phenotypes], not tables, which no decision dates.")
     if len(findings.errors) > n_errors:
         return None
-    outcomes = None
-    if cohort is not None:
+    outcomes, groups = None, None
+    if settings.features:
+        lists, held_out, outcomes, groups = _from_features(settings.features, cohort)
+    elif cohort is not None:
         lists, held_out, outcomes = _split(lists, study, cohort, findings)
-    checked = model.check_data(lists)
+    checked = model.check_data(lists, groups=groups)
     if len(checked.patients) < MIN_TRAINING_PATIENTS:
         raise InputError(f"Too little data for phenotypes: they need at least {MIN_TRAINING_PATIENTS} patients.")
     findings.warnings += checked.notes
@@ -58,7 +62,7 @@ def plan_phenotypes(study: Study, path: Path, cohort: Cohort | None, findings: F
     def run(runtime: Runtime) -> Analysis:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", InputWarning)  # the check has already reported each treatment
-            model.fit(lists, runtime=runtime)
+            model.fit(lists, groups=groups, runtime=runtime)
             by_outcome = None if outcomes is None else _by_outcome(model.as_saved(), held_out, outcomes, study)
         return Analysis(model, phenotype_section(model, settings.pairs(), by_outcome), described)
 
@@ -66,7 +70,7 @@ def plan_phenotypes(study: Study, path: Path, cohort: Cohort | None, findings: F
 
 
 def read_list(source: Path, settings: LongTable) -> pd.DataFrame:
-    table, findings = read_table(source), Findings(source)
+    table, findings = read_table(source, verbatim=True), Findings(source)
     spelled = find_columns(table, filter(None, [settings.id, settings.code, settings.count]), findings)
     if findings.errors:
         raise InputError("\n".join(f"in {source.name}: {error}" for error in findings.errors))
@@ -75,6 +79,18 @@ def read_list(source: Path, settings: LongTable) -> pd.DataFrame:
         raise InputError(f"{source.name} has rows with no {settings.id!r}. Fill them in, or remove them.")
     counts = {} if settings.count is None else {"count": to_numbers(table[spelled[settings.count]])}
     return pd.DataFrame({"patient": patients, "code": table[spelled[settings.code]], **counts})
+
+
+def _from_features(names: list[str], cohort: Cohort | None) -> tuple[Lists, Lists, pd.DataFrame, np.ndarray]:
+    """The training decisions' flags; each held-out patient's first, with its outcomes; and the training patients."""
+    flags = {} if cohort is None else cohort.predictors.lists
+    if cohort is None or set(names) - set(flags):
+        raise InputError(f"[phenotypes] features must be flags under [extract.features]: {', '.join(flags) or 'none'}.")
+    if rare := [name for name in names if flags[name].columns.empty]:
+        raise InputError(f"Too little data for phenotypes: no group of {rare[0]!r} is common enough.")
+    first = cohort.test[np.unique(cohort.patients[cohort.test], return_index=True)[1]]
+    train, held_out = ({name: flags[name].iloc[rows] for name in names} for rows in (cohort.train, first))
+    return train, held_out, cohort.outcomes.iloc[first], cohort.patients[cohort.train]
 
 
 def _split(lists: Lists, study: Study, cohort: Cohort, findings: Findings) -> tuple[Lists, Lists, pd.DataFrame]:

@@ -26,16 +26,19 @@ def check_study(study: str | os.PathLike[str]) -> Findings:
     settings = read_study(Path(study))
     findings, cohort, _ = plan_study(settings, Path(study))
     if cohort is not None:
-        findings.warnings += describe_eventless(settings, cohort) + describe_leaks(cohort.leaks)
+        findings.warnings += describe_eventless(cohort.study, cohort) + describe_leaks(cohort.leaks)
     return findings
 
 
 def plan_study(study: Study, path: Path) -> tuple[Findings, Cohort | None, list[Plan]]:
     planners = [planner for name, planner in _PLANNERS.items() if getattr(study, name) is not None]
-    findings, cohort = build_cohort(study, path) if study.outcomes or not planners else (Findings(path), None)
+    has_cohort = study.outcomes or study.extract or not planners
+    findings, cohort = build_cohort(study, path) if has_cohort else (Findings(path), None)
+    if cohort is None and study.extract is not None:
+        return findings, None, []
     plans = []
     for planner in planners:
         with findings.collecting():
-            if plan := planner(study, path, cohort, findings):
+            if plan := planner(cohort.study if cohort else study, path, cohort, findings):
                 plans.append(plan)
     return findings, cohort, plans

@@ -2,6 +2,7 @@
 
 import tomllib
 from collections.abc import Iterable
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, Literal, Self, get_args, get_origin
 
@@ -82,6 +83,12 @@ class Study(Settings):
     factors: Factors | None = None
     subgroups: Subgroups | None = None
 
+    @model_validator(mode="after")
+    def _read_one_kind_of_data(self) -> Self:
+        if self.extract is not None and (self.data is not None or self.outcomes):
+            raise ValueError("with [extract], remove [data], and define the outcomes under [extract.outcomes]")
+        return self
+
     @property
     def table(self) -> Data:
         """[data], which only a study of optional sections alone can do without."""
@@ -139,8 +146,14 @@ def validate_study(content: dict[str, Any], path: Path) -> Study:
     try:
         return Study.model_validate(content)
     except ValidationError as error:
-        mistakes = "".join(f"\n  {'.'.join(map(str, item['loc']))}: {_explain(item)}" for item in error.errors())
+        mistakes = "".join(f"\n  {_place(item)}: {_explain(item)}" for item in error.errors())
         raise InputError(f"The study {path} has mistakes:{mistakes}") from None
+
+
+def _place(mistake: Any) -> str:
+    """Its keys, without pydantic's names for the branches of a union."""
+    keys = takewhile(lambda key: "[" not in str(key) and key not in ("int", "date"), mistake["loc"])
+    return ".".join(map(str, keys)) or "the study"
 
 
 def _explain(mistake: Any) -> str:

@@ -1,7 +1,7 @@
 """Delimited text, such as CSV and TSV.
 
-DuckDB's reader is not used here. When strict, it refuses mixed line ends and lines of spaces; when told to pad such
-lines, it drops every row after an unclosed quote without a word.
+DuckDB's reader cannot replace this one. When strict, it refuses mixed line ends and lines of spaces; when told to pad
+such lines, it drops every row after an unclosed quote without a word.
 """
 
 import csv
@@ -9,6 +9,7 @@ import gzip
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from itertools import chain, islice
 from pathlib import Path
 from typing import TextIO
@@ -24,25 +25,33 @@ _SEPARATORS = ",\t;|"
 _QUOTED_CELL = re.compile(rf'(?<![^{_SEPARATORS} \n])(?:"[^"]*(?:"|\Z))+')
 
 
-def read_delimited(path: Path) -> pd.DataFrame:
+def read_delimited(path: Path, verbatim: bool = False) -> pd.DataFrame:
+    with open_rows(path) as (separator, rows):
+        frame = frame_from_rows(rows, path, dtype="str", verbatim=verbatim)
+    return frame if verbatim else settle_decimal_marks(frame, path, semicolons=separator == ";")
+
+
+@contextmanager
+def open_rows(path: Path, *, any_size: bool = False) -> Iterator[tuple[str, Iterator[Row]]]:
+    """The separator, and the rows as they are read."""
     opener = gzip.open if path.suffix.lower() == ".gz" else open
     try:
         with opener(path, "rt", encoding="utf-8-sig") as file:
-            lines = _lines(file, path)
+            lines = _lines(file, path, any_size)
             head = list(islice(lines, HEAD_ROWS))
             separator = max(_SEPARATORS, key=lambda candidate: _regularity(head, candidate))
-            frame = frame_from_rows(_rows(chain(head, lines), separator, path), path, dtype="str")
+            yield separator, _rows(chain(head, lines), separator, path)
     except UnicodeDecodeError:
         raise InputError(f'{path} is not UTF-8 text. Save it again as UTF-8 (in Excel, "CSV UTF-8").') from None
-    return settle_decimal_marks(frame, path, semicolons=separator == ";")
 
 
-def _lines(file: TextIO, path: Path) -> Iterator[str]:
+def _lines(file: TextIO, path: Path, any_size: bool) -> Iterator[str]:
     total = 0
     while line := file.readline(LIMITS["characters in a line"] + 1):
         total += len(line)
         require_within(path, "characters in a line", len(line))
-        require_within(path, "bytes", total)
+        if not any_size:
+            require_within(path, "bytes", total)
         yield line
 
 

@@ -6,10 +6,11 @@ import importlib
 import io
 import zipfile
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, Literal
 
 import pandas as pd
 
@@ -25,35 +26,42 @@ _UNSUPPORTED = (
 )
 
 
-def read_table(path: str | Path) -> pd.DataFrame:
+def read_table(path: str | Path, *, verbatim: bool = False) -> pd.DataFrame:
     """Read delimited text (gzipped or not), Parquet, Excel or SAS.
 
     Each cell of a text file is text or missing, so codes keep their zeros. The other formats keep their types.
+    With `verbatim`, as for codes, only an empty cell is missing and no number is respelled.
     """
     path = Path(path)
-    try:
+    with reading(path):
         if not path.is_file():
             raise InputError(f"{path} is a folder. Name a file in it." if path.is_dir() else f"{path} does not exist.")
         require_within(path, "bytes", path.stat().st_size)
-        frame = _reader_for(path)(path)
-    except (OSError, EOFError, zlib.error, zipfile.BadZipFile) as error:
-        raise _unreadable(path, error) from error
+        frame = _READERS[format_of(path)](path, verbatim)
     if frame.empty:
         raise InputError(f"{path} has no rows.")
     return frame
 
 
-def _reader_for(path: Path) -> Callable[[Path], pd.DataFrame]:
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, EOFError, zlib.error, zipfile.BadZipFile) as error:
+        raise _unreadable(path, error) from error
+
+
+def format_of(path: Path) -> Literal["parquet", "excel", "sas", "text"]:
     name = path.name.lower()
     if name.endswith((".parquet", ".pq")):
-        return _read_parquet
+        return "parquet"
     if name.endswith((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")):
-        return _read_excel
+        return "excel"
     if name.removesuffix(".gz").endswith((".xpt", ".sas7bdat")):
-        return _read_sas
+        return "sas"
     if name.removesuffix(".gz").endswith(_UNSUPPORTED):
         raise InputError(f"{path} is not in a supported format. Unpack or export it as CSV, Parquet, Excel or SAS.")
-    return read_delimited
+    return "text"
 
 
 def _unreadable(path: Path, error: Exception) -> InputError:
@@ -82,7 +90,7 @@ def _read_parquet(path: Path) -> pd.DataFrame:
         raise _unreadable(path, error) from error
 
 
-def _read_excel(path: Path) -> pd.DataFrame:
+def _read_excel(path: Path, verbatim: bool) -> pd.DataFrame:
     calamine = _import_extra("python_calamine", "excel", path)
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
@@ -99,7 +107,8 @@ def _read_excel(path: Path) -> pd.DataFrame:
     sheet = _data_sheet(sheets, path)
     require_shape_within(path, sheet.height, sheet.width)
     rows = enumerate(sheet.to_python(skip_empty_area=False), start=1)
-    return settle_decimal_marks(frame_from_rows(rows, path), path)
+    frame = frame_from_rows(rows, path, verbatim=verbatim)
+    return frame if verbatim else settle_decimal_marks(frame, path)
 
 
 def _data_sheet(sheets: list[Any], path: Path) -> Any:
@@ -129,3 +138,11 @@ def _read_sas(path: Path) -> pd.DataFrame:
         raise _unreadable(path, error) from error
     require_shape_within(path, *frame.shape)
     return frame.replace("", None)  # SAS has no missing text, only blanks
+
+
+_READERS: dict[str, Callable[[Path, bool], pd.DataFrame]] = {
+    "parquet": lambda path, _: _read_parquet(path),
+    "sas": lambda path, _: _read_sas(path),
+    "excel": _read_excel,
+    "text": read_delimited,
+}

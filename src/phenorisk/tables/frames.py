@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
 from typing import Any
 
 import narwhals as nw
@@ -97,6 +98,16 @@ def match_columns(frame: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
         wanted = set(names)
         position |= _match_loosely(absent, {name: j for name, j in position.items() if name not in wanted})
     return frame.take([position[name] for name in names], axis="columns").set_axis(names, axis="columns")
+
+
+def find_column(columns: Sequence[str], name: str) -> str:
+    """The spelling that `name` has among `columns`."""
+    matches = [name] if name in columns else [column for column in columns if loose(column) == loose(name)]
+    if len(matches) != 1:
+        near = matches or get_close_matches(name, columns, n=1)
+        fix = f"Did you mean {near[0]!r}?" if near else "Correct the name, or add the column."
+        raise InputError(f"There is no column {name!r}. {fix}")
+    return matches[0]
 
 
 def _match_loosely(names: list[str], spare: dict[str, int]) -> dict[str, int]:

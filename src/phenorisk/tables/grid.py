@@ -23,9 +23,19 @@ _CHUNK_CELLS = 1 << 18
 _TOTAL = re.compile(r"(?:(?:grand |sub)?totals?|sum|mean|average):?", re.IGNORECASE)
 
 
-def frame_from_rows(rows: Iterable[Row], path: Path, dtype: str | None = None) -> pd.DataFrame:
+def frame_from_rows(rows: Iterable[Row], path: Path, dtype: str | None = None, verbatim: bool = False) -> pd.DataFrame:
     """Every row below the header that holds anything becomes a row of the frame, or else there is an InputError."""
-    rows = _not_empty(rows, path)
+    _, names, body = find_table(_limited(rows, path), path)
+    cells = _read_body(body, len(names), path, frozenset({""}) if verbatim else MISSING_WORDS)
+    _refuse_totals(cells, path)
+    kept = _name_columns(names, cells, path)
+    frame = pd.DataFrame(cells[:, list(kept)], columns=list(kept.values()), dtype=dtype)
+    return frame if dtype else frame.infer_objects()
+
+
+def find_table(rows: Iterable[Row], path: Path) -> tuple[int, list[str], Iterator[list[Any]]]:
+    """The header's line, its names ("" for a spare column), and the rows below it that hold anything."""
+    rows = (row for row in rows if any(map(_is_filled, row[1])))
     head = list(islice(rows, HEAD_ROWS))
     if not head:
         raise InputError(f"{path} is empty. It needs a header, then a row for each patient.")
@@ -37,18 +47,23 @@ def frame_from_rows(rows: Iterable[Row], path: Path, dtype: str | None = None) -
         width = len(names)
     require_within(path, "columns", width)
     _require_header(names, head[start:], path)
-    cells = _read_body(chain(head[start + 1 :], rows), width, path)
-    _refuse_totals(cells, path)
-    kept = _name_columns([*names, *[""] * width][:width], cells, path)
-    frame = pd.DataFrame(cells[:, list(kept)], columns=list(kept.values()), dtype=dtype)
-    return frame if dtype else frame.infer_objects()
+    return head[start][0], [*names, *[""] * width][:width], _of_width(chain(head[start + 1 :], rows), width, path)
 
 
-def _not_empty(rows: Iterable[Row], path: Path) -> Iterator[Row]:
+def _limited(rows: Iterable[Row], path: Path) -> Iterator[Row]:
     for line, cells in rows:
         require_within(path, "rows", line - 1)
-        if any(map(_is_filled, cells)):
-            yield line, cells
+        yield line, cells
+
+
+def _of_width(rows: Iterable[Row], width: int, path: Path) -> Iterator[list[Any]]:
+    for line, cells in rows:
+        if len(cells) != width:
+            raise InputError(
+                f"{path}, line {line}: expected {width} fields, but found {len(cells)}. Give every row one field "
+                "for each column, quote text that holds the separator, and remove any note below the table."
+            )
+        yield cells
 
 
 def _is_filled(cell: Any) -> bool:
@@ -79,29 +94,24 @@ def _require_header(names: list[str], rows: list[Row], path: Path) -> None:
     )
 
 
-def _read_body(rows: Iterator[Row], width: int, path: Path) -> np.ndarray:
+def _read_body(rows: Iterator[list[Any]], width: int, path: Path, missing: frozenset[str]) -> np.ndarray:
     chunks, n_rows = [], 0
     while chunk := list(islice(rows, 1 + _CHUNK_CELLS // width)):
         n_rows += len(chunk)
         require_shape_within(path, n_rows, width)
-        for line, cells in chunk:
-            if len(cells) != width:
-                raise InputError(
-                    f"{path}, line {line}: expected {width} fields, but found {len(cells)}. Give every row one field "
-                    "for each column, quote text that holds the separator, and remove any note below the table."
-                )
         # Each distinct cell is cleaned once, and its repeats share one object.
-        codes, distinct = pd.factorize(np.array([cells for _, cells in chunk], dtype=object).ravel())
-        chunks.append(np.array([*map(_clean, distinct), np.nan], dtype=object)[codes].reshape(-1, width))
+        codes, distinct = pd.factorize(np.array(chunk, dtype=object).ravel())
+        cleaned = [_clean(cell, missing) for cell in distinct]
+        chunks.append(np.array([*cleaned, np.nan], dtype=object)[codes].reshape(-1, width))
     if not chunks:
         raise InputError(f"{path} has a header but no rows.")
     return np.concatenate(chunks)
 
 
-def _clean(cell: Any) -> Any:
+def _clean(cell: Any, missing: frozenset[str] = MISSING_WORDS) -> Any:
     if isinstance(cell, str):
         text = tidy(cell)
-        return np.nan if text.casefold() in MISSING_WORDS else text
+        return np.nan if text.casefold() in missing else text
     return int(cell) if isinstance(cell, float) and cell.is_integer() and abs(cell) < 2**53 else cell
 
 

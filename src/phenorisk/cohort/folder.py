@@ -1,0 +1,47 @@
+"""Which files of an extract's folder a name in the study means."""
+
+import re
+from difflib import get_close_matches
+from pathlib import Path, PurePath
+
+from phenorisk.errors import InputError, some_names
+
+_EXTENSION = re.compile(r"\.(?:csv|tsv|txt|psv|dat|parquet|pq|xlsx|xlsm|xlsb|xls|ods|xpt|sas7bdat)(?:\.gz)?$", re.I)
+
+
+def find_files(folder: Path, name: str) -> list[Path]:
+    """One file, or every table under a folder. Letter case and the extension count only where they settle a tie."""
+    if not folder.is_dir():
+        raise InputError(f"The extract's folder {folder} does not exist, or is a file. Correct the path.")
+    found = folder
+    for part in PurePath(name).parts:
+        found = found / part if (found / part).exists() else _match(found, part)
+    if found.is_file():
+        return [found]
+    shards = sorted(
+        path
+        for path in found.rglob("*")
+        if path.is_file()
+        and _EXTENSION.search(path.name)
+        and not any(part.startswith((".", "_", "~$")) for part in path.relative_to(found).parts)
+    )
+    if not shards:
+        raise InputError(f"The folder {found} holds no CSV, Parquet, Excel or SAS file.")
+    return shards
+
+
+def _stem(name: str) -> str:
+    return _EXTENSION.sub("", name).casefold()
+
+
+def _match(folder: Path, name: str) -> Path:
+    entries = sorted(folder.iterdir()) if folder.is_dir() else []
+    matches = [path for path in entries if path.name.casefold() == name.casefold()]
+    matches = matches or [path for path in entries if _stem(path.name) == _stem(name)]
+    if len(matches) > 1:
+        raise InputError(f"{name!r} could be {some_names([path.name for path in matches])}. Name one in full.")
+    if not matches:
+        near = get_close_matches(name, [path.name for path in entries], n=1)
+        fix = f"Did you mean {near[0]!r}?" if near else "Correct the name, or add the file."
+        raise InputError(f"There is no file {name!r} in {folder}. {fix}")
+    return matches[0]
