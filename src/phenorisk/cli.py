@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from datetime import date
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
@@ -100,16 +100,24 @@ def check(study: StudyPath) -> None:
 
 
 @app.command()
-def run(
+def cohort(
     study: StudyPath,
-    output: Folder = Path("results"),
-    scheduler: Scheduler = None,
-    device: Annotated[Literal["cpu", "cuda"], Option(help="Where the Gibbs samplers run.")] = "cpu",
+    output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="CSV or Parquet.")] = Path("cohort.csv"),
 ) -> None:
+    """Write the analysis table, with one row for each decision."""
+    from phenorisk.study import write_cohort
+
+    result = write_cohort(study, output)
+    _tell("Warning", result.warnings)
+    _say(f"{result.summary}\n\nWrote {output}.")
+
+
+@app.command()
+def run(study: StudyPath, output: Folder = Path("results"), scheduler: Scheduler = None) -> None:
     """Fit, evaluate on held-out patients, and write the report."""
     from phenorisk.study import run_study
 
-    with _runtime(scheduler, device) as runtime, _progress_bar() as progress:
+    with _runtime(scheduler) as runtime, _progress_bar() as progress:
         result = run_study(study, output, runtime=runtime, progress=progress)
     _tell("Warning", result.warnings)
     _say(result.summary)
@@ -159,24 +167,29 @@ def validate(
     recalibrate: Annotated[bool, Option("--recalibrate", help="Also save DIR/recalibrated.phenorisk.")] = False,
     since: Since = None,
     until: Until = None,
+    ends: Annotated[
+        date | None, Option(parser=_day, metavar="YYYY-MM-DD", help="The last day that an extract's records cover.")
+    ] = None,
     scheduler: Scheduler = None,
 ) -> None:
     """Report on a frozen model, later or at another hospital."""
     from phenorisk.study import validate_model
 
     with _runtime(scheduler) as runtime:
-        result = validate_model(model, data, output, recalibrate=recalibrate, since=since, until=until, runtime=runtime)
+        result = validate_model(
+            model, data, output, recalibrate=recalibrate, since=since, until=until, ends=ends, runtime=runtime
+        )
     _tell("Warning", result.warnings)
     _say(result.summary)
 
 
 @contextmanager
-def _runtime(scheduler: str | None, device: Literal["cpu", "cuda"] = "cpu") -> Iterator["Runtime"]:
+def _runtime(scheduler: str | None) -> Iterator["Runtime"]:
     from phenorisk.numerics.cluster import connect
     from phenorisk.numerics.runtime import Runtime
 
     with connect(scheduler) as client:
-        yield Runtime(client=client, device=device)
+        yield Runtime(client=client)
 
 
 @contextmanager

@@ -33,6 +33,7 @@ class Built:
     flow: pd.DataFrame
     found: dict[str, Found]
     sources: dict[str, CodedRows]
+    dead: np.ndarray
 
 
 def column_names(extract: Extract, maps: dict[str, Groups]) -> list[str]:
@@ -79,7 +80,8 @@ def build(engine: Engine, extract: Extract, maps: dict[str, Groups], findings: F
         table = table.loc[flow.rows.index]
     table = pd.concat([table, _label(line, numbered, flow.rows, sources, groupings)], axis="columns")
     times = from_seconds(flow.rows["decided"]).reset_index(drop=True) if extract.dates == "real" else None
-    return Built(table.reset_index(drop=True), times, flow.rows["owner"].to_numpy(), flow.table(), found, sources)
+    owners, dead = flow.rows["owner"].to_numpy(), flow.rows["death"].notna().to_numpy()
+    return Built(table.reset_index(drop=True), times, owners, flow.table(), found, sources, dead)
 
 
 def _conditions(extract: Extract, maps: dict[str, Groups], findings: Findings) -> dict[str, Condition]:

@@ -46,10 +46,11 @@ def define(extract: Extract, files: dict[str, Path]) -> Definitions:
 
 
 def without_outcomes(extract: Extract) -> Extract:
-    """Next week's list needs no file that only an outcome reads."""
+    """Next week's list needs no file that only an outcome reads, and includes patients who come back."""
     used = {feature.source for feature in extract.features.values()} - {DECISIONS}
     events = {name: source for name, source in extract.events.items() if name in used}
-    return extract.model_copy(update={"outcomes": {}, "events": events, "observation": None})
+    decisions = extract.decisions.model_copy(update={"keep": "all"})
+    return extract.model_copy(update={"outcomes": {}, "events": events, "observation": None, "decisions": decisions})
 
 
 def _public(extract: Extract) -> list[str]:

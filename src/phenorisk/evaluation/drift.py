@@ -87,8 +87,9 @@ def find_drift(
 def describe_drift(table: pd.DataFrame) -> list[str]:
     """A line for each drifted column of `find_drift`'s table."""
     return [
-        f"{column}: {what} in {'a changed share' if np.isnan(now) else f'{now:.0%}'} of rows, "
-        f"against {before:.0%} before"
+        f"{column}: no longer {what} in {before:.0%} of rows"
+        if np.isnan(now)
+        else f"{column}: {what} in {now:.0%} of rows, against {before:.0%} before"
         for column, what, before, now in table.loc[table["drifted"], ["column", "what", "before", "now"]].to_numpy()
     ]
 

@@ -59,6 +59,8 @@ class Decisions:
     flow: pd.DataFrame
     described: Described
     learn: Callable[[np.ndarray], Predictors]
+    dead: np.ndarray | None = None
+    """For a new extract, whether the patient's death is recorded, at any time. It is never a predictor."""
 
 
 def read_decisions(study: Study, path: Path) -> tuple[Findings, Decisions | None]:

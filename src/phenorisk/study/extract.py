@@ -13,6 +13,7 @@ from pydantic import ValidationError
 from phenorisk.cohort.build import Built, build, column_names
 from phenorisk.cohort.definitions import Definitions, define, without_outcomes
 from phenorisk.cohort.description import DECISIONS, Extract
+from phenorisk.cohort.engine import Engine
 from phenorisk.cohort.features import OTHER
 from phenorisk.cohort.files import open_files
 from phenorisk.cohort.hindsight import doubt_billing_dates, find_hindsight
@@ -67,7 +68,9 @@ def decisions_from(
     flat = _as_flat(Study(format_version=1, extract=extract), frozen, findings)
     predictors = _apply(frozen, built)
     described = _describe(flat, frozen, findings)
-    return findings, Decisions(flat, built.table, built.times, built.flow, described, lambda train: predictors)
+    return findings, Decisions(
+        flat, built.table, built.times, built.flow, described, lambda train: predictors, built.dead
+    )
 
 
 def _locate_lists(written: str, beside_study: Path, folder: Path) -> Path:
@@ -78,9 +81,26 @@ def _locate_lists(written: str, beside_study: Path, folder: Path) -> Path:
 def _build(definitions: Definitions, findings: Findings, frozen: bool) -> Built | None:
     built = None
     with findings.collecting(), open_files(definitions.extract, findings.source, findings) as engine:
-        built = build(engine, definitions.extract, definitions.maps, findings, frozen)
+        extract = definitions.extract
+        if frozen and not extract.outcomes:
+            extract = _without_absent_deaths(extract, engine, findings)
+        built = build(engine, extract, definitions.maps, findings, frozen)
     findings.errors[:], findings.warnings[:] = dict.fromkeys(findings.errors), dict.fromkeys(findings.warnings)
     return built
+
+
+def _without_absent_deaths(extract: Extract, engine: Engine, findings: Findings) -> Extract:
+    """Death is an outcome, so next week's list may come without its file or column."""
+    patients = extract.patients
+    try:
+        if extract.deaths is not None:
+            engine.columns(extract.deaths.file)
+        for column in (not patients.join and patients.death) or ():
+            find_column(list(engine.columns(patients.file)), column)
+    except InputError as error:
+        findings.warnings.append(f"No deaths were read, so every patient counts as alive. {error}")
+        return extract.model_copy(update={"deaths": None, "patients": patients.model_copy(update={"death": None})})
+    return extract
 
 
 def _as_flat(study: Study, definitions: Definitions, findings: Findings) -> Study:

@@ -26,7 +26,7 @@ from phenorisk.study.outputs import refuse_overwriting
 from phenorisk.study.phenotype_settings import LongTable
 from phenorisk.study.phenotypes import read_list
 from phenorisk.study.populations import parse_target
-from phenorisk.study.scoring_list import ALREADY, OUTSIDE, TIED_IN, rank_rows
+from phenorisk.study.scoring_list import ALREADY, DEAD, OUTSIDE, TIED_IN, rank_rows
 from phenorisk.study.scoring_model import SavedModel
 from phenorisk.study.scoring_rows import Scored, require_times, score_rows
 
@@ -150,7 +150,8 @@ def _rank(
             "Give --since to leave out past decisions, or --weekly for that many slots in each week."
         )
     outside = (scored.populations != settings.among).to_numpy() & (settings.among != EVERYONE)
-    barred = np.select([already, outside], [ALREADY, OUTSIDE], "")
+    dead = False if scored.source.marks is None else scored.source.marks["dead"].to_numpy()
+    barred = np.select([dead, already, outside], [DEAD, ALREADY, OUTSIDE], "")
     ranks = rank_rows(priorities, scored.patients, pd.factorize(week, sort=True)[0], barred, capacity)
     parts = [scored.ids, scored.source.keys, *([week.rename("week")] if weekly else [])]
     parts += [scored.populations.rename("population")] if len(saved.model.populations_) > 1 else []
@@ -176,8 +177,8 @@ def _remarks(
     runtime: Runtime | None,
     findings: Findings,
 ) -> pd.DataFrame:
-    model, study, n_rows = saved.model, saved.study, len(scored.ids)
-    reasons, phenotypes = "", ""
+    model, study, marks, n_rows = saved.model, saved.study, scored.source.marks, len(scored.ids)
+    reasons = ""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", InputWarning)  # scoring has reported each treatment
         if model.direct_effects:
@@ -186,40 +187,45 @@ def _remarks(
             reasons = words.describe_reasons(leading, scored.inputs, model.schema_, study.labels)
         else:
             findings.warnings.append("The list has no reasons: only a model with direct_effects = true gives them.")
-        if lists := _code_lists(saved, scored, codes, findings):
-            hitf = from_stored(saved.attached["phenotypes"], saved.path)
-            assert isinstance(hitf, HITF)
-            scores = hitf.transform(lists, runtime=runtime).reindex(scored.patients, fill_value=0)
-            phenotypes = words.describe_phenotypes(hitf, scores.to_numpy())
+        phenotypes = _phenotypes(saved, scored, codes, runtime, findings)
 
     flags = {
         "No id": scored.patients.str.startswith(" ") & (study.id is not None),
         "This patient has other rows": scored.patients.duplicated(keep=False),
-        "Has codes that the model has not seen": scored.source.unseen,
+        "The decision's own code is new or rare": None if marks is None else marks["unseen"],
     }
     remarks = [
         *words.describe_values(scored.inputs, model.schema_, study.labels, study.baseline),
         *((np.flatnonzero(rows), text) for text, rows in flags.items() if rows is not None),
     ]
-    columns = {"reasons": reasons, "phenotypes": phenotypes, "warnings": words.join_remarks(remarks, n_rows, gap=". ")}
-    if "phenotypes" not in saved.attached:
-        del columns["phenotypes"]
-    if study.id is not None and scored.source.unseen is None:
+    columns = {"reasons": reasons} | ({} if phenotypes is None else {"phenotypes": phenotypes})
+    columns["warnings"] = words.join_remarks(remarks, n_rows, gap=". ")
+    if study.id is not None and marks is None:
         columns["row"] = scored.ids.index + 1
     return pd.DataFrame(columns, scored.ids.index)
 
 
-def _code_lists(
-    saved: SavedModel, scored: Scored, codes: Mapping[str, File], findings: Findings
-) -> dict[str, pd.DataFrame]:
-    """The long tables that a flat study's phenotypes are read from."""
+def _phenotypes(
+    saved: SavedModel, scored: Scored, codes: Mapping[str, File], runtime: Runtime | None, findings: Findings
+) -> np.ndarray | None:
+    """From an extract's own flags, or from a flat study's long tables. None if there are neither."""
     known = saved.study.lists if "phenotypes" in saved.attached else {}
     if unknown := [name for name in codes if name not in known]:
         raise InputError(f"The model has no list {unknown[0]!r}. Its lists are: {some_names([*known]) or 'none'}.")
-    if known and not codes:
-        findings.warnings.append(f"For phenotypes, give --codes NAME=FILE for any of {some_names([*known])}.")
+    if "phenotypes" not in saved.attached:
+        return None
+    if not isinstance(hitf := from_stored(saved.attached["phenotypes"], saved.path), HITF):
+        raise InputError(f"The model file {saved.path} is damaged at its phenotypes. Run the study again.")
     lists = {name: read_list(Path(file), LongTable(path=str(file), **known[name])) for name, file in codes.items()}
     for name, table in lists.items():
         if n_absent := int((~scored.patients.isin(table["patient"])).sum()):
             findings.warnings.append(f"{name}: no code is listed for the patients of {count_rows(n_absent)}.")
-    return lists
+    lists |= {name: flags for name, flags in scored.source.lists.items() if name in hitf.kinds_}
+    if not lists:
+        needed = f"--codes NAME=FILE for any of {some_names([*known])}" if known else "the extract's folder"
+        findings.warnings.append(f"For phenotypes, give {needed}.")
+        return None
+    scores = hitf.transform(lists, runtime=runtime)
+    return words.describe_phenotypes(
+        hitf, (scores.reindex(scored.patients, fill_value=0) if codes else scores).to_numpy()
+    )

@@ -6,7 +6,7 @@ import pandas as pd
 REFERRED, FULL = "referred", "no slot left"
 TIED_IN, TIED_OUT = "referred: won a tie for the last slots", "no slot left: lost a tie for the last slots"
 REPEAT = "ranked under another row of this patient"
-ALREADY, OUTSIDE = "already referred", "outside the target population"
+DEAD, ALREADY, OUTSIDE = "recorded as dead", "already referred", "outside the target population"
 
 
 def rank_rows(

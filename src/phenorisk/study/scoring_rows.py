@@ -1,7 +1,7 @@
 """New rows for a saved model, from a table or an extract, and the model's risks for them."""
 
 import warnings
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import date
 from pathlib import Path
 from typing import Self
@@ -13,6 +13,7 @@ from phenorisk.errors import InputError, InputWarning, count_rows
 from phenorisk.evaluation.drift import find_drift
 from phenorisk.numerics.runtime import Runtime
 from phenorisk.study.columns import find_columns
+from phenorisk.study.decisions import Described
 from phenorisk.study.findings import Findings, fingerprint
 from phenorisk.study.populations import ALL, parse_target, populations_by_column, populations_by_target
 from phenorisk.study.scoring_model import SavedModel
@@ -20,27 +21,34 @@ from phenorisk.tables import Column, read_table, to_labels
 from phenorisk.tables.cells import factorize, holds_numbers, level_key
 from phenorisk.tables.dates import to_times
 
+DECISION_TIME = "decision_time"
+
 Period = tuple[date | None, date | None]
 """The first and last day to keep."""
 
 
 @dataclass(frozen=True)
 class Source:
-    """A row for each decision, labelled by its position in the data. `keys` tell one patient's rows apart."""
+    """A row for each decision, labelled by its position in the data. `keys` tell one patient's rows apart.
+
+    Only an extract has `lists`, which phenotypes are read from, and `marks`, with the columns unseen and dead.
+    """
 
     table: pd.DataFrame
     times: pd.Series | None
     keys: pd.DataFrame
     flow: pd.DataFrame
-    files: dict[str, str]
-    unseen: pd.Series | None = None
+    described: Described
+    marks: pd.DataFrame | None = None
+    lists: dict[str, pd.DataFrame] = field(default_factory=dict)
 
     def take(self, kept: np.ndarray, criterion: str, ids: pd.Series) -> Self:
         """`ids` are those of the rows before."""
         flow = self.flow.copy()
         flow.loc[len(flow)] = criterion, kept.sum(), ids[kept].nunique()
-        times, unseen = (None if part is None else part[kept] for part in (self.times, self.unseen))
-        return replace(self, table=self.table[kept], times=times, keys=self.keys[kept], flow=flow, unseen=unseen)
+        parts = {name: getattr(self, name) for name in ("table", "times", "keys", "marks")}
+        taken = {name: part[kept] for name, part in parts.items() if part is not None}
+        return replace(self, flow=flow, lists={name: flags[kept] for name, flags in self.lists.items()}, **taken)
 
 
 @dataclass(frozen=True)
@@ -64,11 +72,19 @@ class Scored:
 
 
 def score_rows(
-    saved: SavedModel, path: Path, period: Period, runtime: Runtime | None, *, with_outcomes: bool = False
+    saved: SavedModel,
+    path: Path,
+    period: Period,
+    runtime: Runtime | None,
+    *,
+    with_outcomes: bool = False,
+    ends: date | None = None,
 ) -> tuple[Findings, Scored]:
     """Every mistake in the columns that the model reads is raised at once."""
     model, study = saved.model, saved.study
-    findings, source = _read_extract(saved, path, with_outcomes) if path.is_dir() else _read_flat(saved, path)
+    if ends is not None and not path.is_dir():
+        raise InputError("ends concerns an extract's folder. In a table, leave unfinished follow-up empty.")
+    findings, source = _read_extract(saved, path, with_outcomes, ends) if path.is_dir() else _read_flat(saved, path)
     if any(period):
         source = _within(source, period, saved, findings)
     table, population = source.table, None if study.target else model.population
@@ -119,7 +135,13 @@ def _patients(table: pd.DataFrame, saved: SavedModel) -> pd.Series:
 
 def _read_flat(saved: SavedModel, path: Path) -> tuple[Findings, Source]:
     table, findings, times = read_table(path), Findings(path), None
-    keys = table[list(find_columns(table, filter(None, [saved.study.time]), Findings(path)).values())]
+    time = DECISION_TIME if saved.study.extract else saved.study.time  # as `write_cohort` names it
+    keys = table[list(find_columns(table, filter(None, [time]), Findings(path)).values())]
+    if saved.study.extract:
+        findings.warnings.append(
+            "The model was fitted on an extract, and a table may pool rare codes otherwise than it did. For the exact "
+            "predictors, give the extract's folder."
+        )
     if not keys.columns.empty:
         try:
             times = to_times(keys.iloc[:, 0], saved.study.date_order)
@@ -128,11 +150,28 @@ def _read_flat(saved: SavedModel, path: Path) -> tuple[Findings, Source]:
     flow = pd.DataFrame(
         {"criterion": ["Rows in the table"], "decisions": len(table), "patients": _patients(table, saved).nunique()}
     )
-    return findings, Source(table, times, keys, flow, {path.name: fingerprint(path)})
+    return findings, Source(table, times, keys, flow, Described({path.name: fingerprint(path)}))
 
 
-def _read_extract(saved: SavedModel, path: Path, with_outcomes: bool) -> tuple[Findings, Source]:
-    raise InputError(f"{path} is a folder, but {saved.path} was fitted on a table. Name a file in it.")
+def _read_extract(saved: SavedModel, path: Path, with_outcomes: bool, ends: date | None) -> tuple[Findings, Source]:
+    from phenorisk.study.extract import decisions_from  # so that a flat table never loads the cohort's code
+
+    if saved.study.extract is None:
+        raise InputError(f"{path} is a folder, but {saved.path} was fitted on a table. Name a file in it.")
+    findings, decisions = decisions_from(saved.study.extract, path, with_outcomes, ends)
+    findings.raise_errors()
+    assert decisions is not None
+    predictors, times, flow = decisions.learn(np.arange(0)), decisions.times, decisions.flow
+    table = pd.DataFrame(dict(decisions.table.items()) | dict(predictors.table.items()), copy=False)
+    keys = table.filter(["decision_id"]).assign(**{} if times is None else {DECISION_TIME: times})
+    findings.warnings += predictors.notes
+    findings.warnings += [
+        f"Not scored, by the criterion {criterion!r}: {count_rows(int(lost))}."
+        for criterion, lost in zip(flow["criterion"], -flow["decisions"].diff(), strict=True)
+        if lost > 0
+    ]
+    marks = pd.DataFrame({"unseen": predictors.unseen, "dead": decisions.dead}, table.index)
+    return findings, Source(table, times, keys, flow, decisions.described, marks, predictors.lists)
 
 
 def require_times(source: Source, saved: SavedModel, findings: Findings, purpose: str) -> pd.Series:

@@ -56,16 +56,18 @@ def validate_model(
     recalibrate: bool = False,
     since: date | None = None,
     until: date | None = None,
+    ends: date | None = None,
     runtime: Runtime | None = None,
 ) -> Validation:
     """Write report.html, metrics.json and tables/*.csv in the folder `output`, from a table or extract with outcomes.
 
-    With `recalibrate`, also recalibrated.phenorisk, whose gain the report measures by cross-fitting.
+    With `recalibrate`, also recalibrated.phenorisk, whose gain the report measures by cross-fitting. `since` and
+    `until` keep the decisions of those days. An extract's records end on `ends`, or else with its last event.
     """
     saved, directory = SavedModel.read(model), Path(output)
     if kept := next(directory.glob("*.phenorisk"), None):
         raise InputError(f"{directory} holds the model {kept.name}, which may be in use. Choose a new folder.")
-    findings, scored = score_rows(saved, Path(data), (since, until), runtime, with_outcomes=True)
+    findings, scored = score_rows(saved, Path(data), (since, until), runtime, with_outcomes=True, ends=ends)
     study, table, kinds = saved.study, scored.source.table, saved.model.outcome_kinds_
     outcomes = _read_outcomes(saved, table, findings)
     groups = dict(read_groups(study.audit, table, findings).items())
@@ -75,7 +77,7 @@ def validate_model(
     rows, patients = np.flatnonzero(~treated), pd.factorize(scored.patients)[0]
     if len(np.unique(patients[~treated & outcomes.notna().any(axis="columns")])) <= SMALL_COUNT:
         raise InputError(f"{data} has outcomes for {SMALL_COUNT} patients or fewer. Wait for more follow-up.")
-    flattered = _is_flattered(saved, scored.source.files, since, findings)
+    flattered = _is_flattered(saved, scored.source.described.files, since, findings)
     if flattered and recalibrate:
         raise InputError(f"The model has already learned from {data}. Recalibrate on other data, or give --since.")
 
@@ -105,10 +107,12 @@ def validate_model(
         referral=referral,
         referral_terms=referral_terms(study.referral),
         evaluation=evaluation,
+        labels=study.labels,
         drift=drift,
+        definitions=source.described.outcomes | source.described.predictors,
         recalibration=fit.table if fit else pd.DataFrame(),
         notes=findings.warnings,
-        settings=_describe(saved, source.files, fit is not None),
+        settings=_describe(saved, source.described.files, fit is not None),
     )
     copy = _new_version(saved, scored, fit, rows) if fit else None
     make_folder(directory)
@@ -169,7 +173,7 @@ def _new_version(saved: SavedModel, scored: Scored, fit: RecalibrationFit, rows:
         baseline["columns"][name]["range"] = stored.get("range")
     model.study_ |= {
         "baseline": baseline,
-        "data": [*saved.study.data, *scored.source.files.values()],
+        "data": [*saved.study.data, *scored.source.described.files.values()],
         "parents": [*saved.study.parents, fingerprint(saved.path)],
     }
     return model
