@@ -1,5 +1,6 @@
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -7,6 +8,7 @@ from scipy import optimize
 from scipy.special import expit, logit
 from sklearn import metrics as reference
 from sklearn.linear_model import LogisticRegression
+from twins.evaluation import net_benefit
 
 from phenorisk.errors import InputError
 from phenorisk.evaluation import evaluate
@@ -140,6 +142,78 @@ def test_separated_or_constant_risks_have_no_slope(risk, auroc):
     assert found["auroc"] == auroc
     assert np.isnan(found["calibration_slope"])
     assert np.isfinite(found[["brier", "log_loss", "observed_expected"]]).all()
+
+
+@settings(max_examples=10)
+@given(st.integers(0, 999))
+def test_net_benefit_matches_its_twin_also_for_risks_on_a_threshold(seed):
+    rng = np.random.default_rng(seed)
+    risk = rng.beta(1, 4, 300).round(2)
+    y = rng.random(300) < risk
+    acted_on = {"model": risk, "Treat all": np.ones(300), "Treat none": np.zeros(300)}
+    table = evaluate(y, risk, n_resamples=2).net_benefit
+    assert set(table["model"]) == set(acted_on)
+    for row in table.itertuples():
+        assert row.estimate == pytest.approx(net_benefit(y, acted_on[row.model], row.threshold), abs=1e-12)
+        assert row.events == y[acted_on[row.model] >= row.threshold].sum()
+
+
+def test_the_smooth_curve_finds_a_bend_that_the_line_misses(rng):
+    def true_rate(log_odds):
+        return expit(log_odds + 0.3 * (np.sqrt(1 + (log_odds + 1) ** 2) - 1.35) * 2)
+
+    x = rng.normal(-1, 1, 30_000)
+    evaluation = run(rng.random(30_000) < true_rate(x), 100, model=expit(x))
+    curve = evaluation.calibration.query("0.05 < risk < 0.7")
+    truth = true_rate(logit(curve["risk"]))
+    assert abs(results(evaluation)["estimate"]["calibration_intercept"]) < 0.05
+    assert (curve["estimate"] - truth).abs().max() < 0.025 < (curve["risk"] - truth).abs().max() / 3
+    ends = np.sort(expit(x))[[10, -11]]
+    assert evaluation.calibration["risk"].between(*ends).all()
+
+
+def test_a_named_group_gets_what_it_would_as_a_population(rng):
+    risk, sex = rng.random(400), rng.choice(["f", "m", None], 400)
+    y, options = rng.random(400) < risk, {"seed": 1, "n_resamples": 20, "patients": np.arange(400) // 2}
+    audit = evaluate(y, risk, populations=risk > 0.5, groups=pd.DataFrame({"sex": sex}), **options).audits["sex"]
+    alone = evaluate(y, risk, populations=[level or "(missing)" for level in sex], **options)
+    for table in ("groups", "metrics", "bins", "calibration", "net_benefit"):
+        pd.testing.assert_frame_equal(getattr(audit, table), getattr(alone, table))
+    assert results(audit, "f")["estimate"]["auroc"] == pytest.approx(
+        reference.roc_auc_score(y[sex == "f"], risk[sex == "f"])
+    )
+
+
+def test_predictions_may_come_in_any_form(rng):
+    risk = rng.random(50)
+    y = pd.Series(rng.random(50) < risk, index=rng.permutation(50), name="died")
+    forms = {
+        "array": risk,
+        "list": risk.tolist(),
+        "series": pd.Series(risk, y.index, name="anything"),
+        "predict_proba": np.c_[1 - risk, risk],
+        "predict_risk": pd.DataFrame({"risk_died_low": 0.0, "risk_died": risk}, y.index),
+        "polars": pl.DataFrame({"other": 1 - risk, "died": risk}),
+    }
+    found = evaluate(y, forms, patients=y.index, n_resamples=2).metrics.query("metric == 'auroc'")
+    assert found["estimate"].tolist() == pytest.approx([reference.roc_auc_score(y, risk)] * len(forms))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"outcomes": [1, 2, 1]}, "Code the event as 1"),
+        ({"predictions": np.full((3, 2), 0.1)}, "2 columns of predictions for 1"),
+        ({"predictions": {"Treat all": [0.1] * 3}}, "another name"),
+        ({"patients": pd.Series([7, 8, 9], [2, 1, 0])}, "another order"),
+        ({"populations": ["a", None, "b"]}, "no population"),
+        ({"thresholds": [10]}, "below 1"),
+        ({"n_resamples": 0}, "n_resamples"),
+    ],
+)
+def test_bad_arguments_are_refused(options, message):
+    with pytest.raises(InputError, match=message):
+        evaluate(**{"outcomes": [0, 1, 0], "predictions": [0.1, 0.2, 0.3]} | options)
 
 
 def test_the_seed_decides_the_intervals(rng):

@@ -1,10 +1,11 @@
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from phenorisk.errors import InputError
-from phenorisk.evaluation import split_by_patient
+from phenorisk.evaluation import split_by_patient, split_by_time
 from phenorisk.evaluation.splits import folds_by_patient
 
 
@@ -24,6 +25,20 @@ def test_a_rare_stratum_gives_its_share_even_when_its_patients_have_other_rows(s
     strata[:60:3] = 1
     _, test = split_by_patient(np.arange(3000) // 3, strata, 0.3, seed)
     assert strata[test].sum() == 6
+
+
+@given(st.integers(0, 999), st.floats(0.1, 0.6))
+def test_a_split_by_time_shares_no_patient_and_no_day(seed, share):
+    rng = np.random.default_rng(seed)
+    patients = rng.integers(400, size=600)
+    times = pd.Timestamp("2020-01-01") + pd.to_timedelta(rng.integers(500 * 24, size=600), unit="h")
+    train, test, day = split_by_time(patients, times, share)
+    assert times[train].max() < day <= times[test].min()
+    assert not set(patients[train]) & set(patients[test])
+    assert len(set(patients[test])) / len(set(patients)) == pytest.approx(share, abs=0.02)
+    aside = np.setdiff1d(np.arange(600), np.r_[train, test])
+    assert set(patients[aside]) <= set(patients[train])
+    assert (times[aside] >= day).all()
 
 
 def test_the_seed_decides_the_split():

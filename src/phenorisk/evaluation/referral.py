@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from phenorisk.errors import InputError
-from phenorisk.evaluation.capacity import Queue
+from phenorisk.evaluation.capacity import Queue, weekly_shares
 from phenorisk.evaluation.curves import COUNT_COLUMNS
 from phenorisk.evaluation.inputs import OVERALL, Rows, numbers, read_rows
 from phenorisk.evaluation.ranking import Combine, describe_priority
@@ -86,8 +86,8 @@ def compare_referral(
         unknown can take a slot, but counts neither as an event nor as a non-event.
     share : refer this share of all rows. Or give `slots_per_week` and `times`.
     slots_per_week, times : refer this many in each week, Monday to Sunday, of the rows' dates.
-    all_times : the dates of every decision that competes for the slots, these rows included. Rows that are a quarter
-        of their week then get a quarter of its slots.
+    all_times : the dates of every decision that competes for the slots, these rows included. If these are a quarter
+        of all, they get a quarter of the slots, and four weeks of them are ranked together to stand for one.
     combine : how a model's risks become one `priority`.
     rule : whether today's rule refers each row. Its list is thinned or filled at random to meet a capacity.
     age : each row's age. The oldest go first, and a missing age goes last.
@@ -96,10 +96,15 @@ def compare_referral(
     rows = read_rows(outcomes, predictions)
     patient = patient_codes(None if patients is None else rows.column(patients, "patients"), len(rows.observed))
     capacity, grid = _capacities(share, slots_per_week, capacities)
-    week, volume = (np.zeros_like(patient), np.ones(1)) if share is not None else _weeks(rows, times, all_times)
+    if share is not None:
+        week, shares, volume = np.zeros_like(patient), grid[None], np.ones(1)
+    elif times is None:
+        raise InputError("slots_per_week needs each row's date: give times, or state the capacity as a share.")
+    else:
+        week, shares, volume = weekly_shares(rows.column(times, "times"), all_times, grid)
     observed, scores = _with_any(rows), _scores(rows, combine, rule, age)
     queues = {strategy: Queue(score, week) for strategy, score in scores.items()}
-    everyone, shares = np.ones(len(patient)), np.minimum(grid / volume[:, None], 1)
+    everyone = np.ones(len(patient))
     plans, points = [(everyone, shares)], [("stated" if value == capacity else "curve", value) for value in grid]
     if RULE in scores:
         plans.append((scores[RULE], np.ones((len(volume), 1))))
@@ -109,7 +114,12 @@ def compare_referral(
     classes = np.hstack([observed == 1, observed == 0]).astype(float)
     totals = queues[RANDOM].sums(everyone, np.ones((len(volume), 1)), classes, patient, weights)
     sums = [np.vstack([queue.sums(*plan, classes, patient, weights) for plan in plans]) for queue in queues.values()]
-    draws = _metrics(np.stack(sums, axis=1), totals)
+    referred = np.stack(sums, axis=1)
+    if share is None:
+        # A resampled week has fewer distinct patients to choose from, so its lists run worse. Centre them again.
+        scale = ratio(referred[..., :1], referred[..., 1:].mean(axis=-1, keepdims=True))
+        referred[..., 1:] = np.minimum(referred[..., 1:] * np.nan_to_num(scale), totals[..., 1:])
+    draws = _metrics(referred, totals)
     chances = {name: np.vstack([queue.chances(*plan) for plan in plans]) for name, queue in queues.items()}
     axes = {"strategy": list(scores), "outcome": list(observed), "metric": list(METRICS)}
     differences = _long(interval(draws[:, :1] - draws[:, 1:]), points, axes | {"strategy": list(scores)[1:]})
@@ -137,26 +147,6 @@ def _capacities(share: float | None, slots: float | None, others: Sequence[float
             raise InputError(f"{meaning}, not {value!r}.")
     default = np.array(_SHARES) if slots is None else np.ceil(slots * _SLOT_MULTIPLES)
     return float(capacity), np.union1d(default if others is None else others, [float(capacity)])
-
-
-def _weeks(rows: Rows, times: Any, all_times: Any) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's week from 0, and the number of decisions that compete in each."""
-    if times is None:
-        raise InputError("slots_per_week needs each row's date: give times, or state the capacity as a share.")
-    mondays, week = np.unique(_mondays(rows.column(times, "times"), "times"), return_inverse=True)
-    if all_times is None:
-        return week, np.bincount(week)
-    volume = pd.Series(_mondays(pd.Series(all_times), "all_times")).value_counts().reindex(mondays, fill_value=0)
-    if (volume < np.bincount(week)).any():
-        raise InputError("all_times has fewer decisions in a week than times has. It must include the evaluated rows.")
-    return week, volume.to_numpy()
-
-
-def _mondays(times: pd.Series, name: str) -> np.ndarray:
-    if pd.api.types.infer_dtype(times) not in ("datetime64", "datetime", "date") or times.isna().any():
-        raise InputError(f"{name} must hold a date for every row. Convert text with pandas.to_datetime.")
-    days = pd.to_datetime(times).dt.tz_localize(None).dt.normalize()
-    return (days - pd.to_timedelta(days.dt.weekday, unit="D")).to_numpy("datetime64[s]")
 
 
 def _with_any(rows: Rows) -> pd.DataFrame:
