@@ -1,15 +1,13 @@
+import re
 import runpy
-import sys
 import zipfile
 from functools import partial
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from phenorisk import cli
 from phenorisk.errors import InputError
 from phenorisk.numerics.runtime import Runtime
 from phenorisk.simulate import simulate_hospital
@@ -32,9 +30,13 @@ def cohort_of(path):
 
 
 @pytest.fixture(scope="module")
-def demo(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("demo")
-    return folder, run_demo(folder, n_operations=N_OPERATIONS, model=QUICK)
+def finished(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("study")
+    data, path = folder / "simulated_hospital.csv", folder / "study.toml"
+    simulate_hospital(N_OPERATIONS).operations.to_csv(data, index=False)
+    init_study(data, path, outcomes=list(OUTCOMES), id="patient_id", target="age >= 75")
+    shorten(path)
+    return folder, run_study(path, folder)
 
 
 @pytest.fixture
@@ -47,11 +49,13 @@ def small_study(tmp_path):
     init_study(
         tmp_path / "data.csv", path, outcomes=["complication_30d", "albumin"], id="patient_id", target="age > 70"
     )
+    text = re.sub(r"(?m)^(# )?test_share.*\n", "", path.read_text())
+    path.write_text(text.replace("[split]\n", "[split]\ntest_share = 0.25\n"))  # one fit, not five
     return path
 
 
-def test_the_demos_risks_follow_the_true_ones(demo):
-    folder, _ = demo
+def test_the_risks_follow_the_true_ones(finished):
+    folder, _ = finished
     scores = score_table(folder / "model.phenorisk", folder / "simulated_hospital.csv").table
     truth = simulate_hospital(N_OPERATIONS).true_risks
     for outcome in OUTCOMES:
@@ -59,8 +63,8 @@ def test_the_demos_risks_follow_the_true_ones(demo):
         assert scores[f"risk_{outcome}"].mean() == pytest.approx(truth[outcome].mean(), rel=0.3)
 
 
-def test_the_saved_model_is_the_one_evaluated_on_other_patients(demo):
-    folder, result = demo
+def test_the_saved_model_is_the_one_evaluated_on_other_patients(finished):
+    folder, result = finished
     cohort = cohort_of(folder / "study.toml")
     ids = cohort.table["patient_id"]
     assert set(ids[cohort.train]).isdisjoint(ids[cohort.test])
@@ -73,8 +77,8 @@ def test_the_saved_model_is_the_one_evaluated_on_other_patients(demo):
         assert reported[outcome, "target", "HIFM", "auroc"] == pytest.approx(expected)
 
 
-def test_race_is_not_a_predictor_and_no_result_holds_an_id(demo):
-    folder, result = demo
+def test_race_is_not_a_predictor_and_no_result_holds_an_id(finished):
+    folder, result = finished
     assert "race" not in [column.name for column in result.model.schema_.columns]
     with zipfile.ZipFile(folder / "model.phenorisk") as archive:
         texts = [archive.read("model.json").decode()]
@@ -129,17 +133,13 @@ def test_an_interrupted_gibbs_run_resumes_and_ends_with_the_same_model(small_stu
     assert not (resumed / CHECKPOINT).exists()
 
 
-def test_the_surgery_example_needs_no_edit(data_dir, tmp_path, monkeypatch):
+def test_the_surgery_example_runs_and_reaches_more_events_than_the_rule(data_dir, tmp_path):
     example = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "surgery.py"))
-    data = data_dir / "surgery_timing" / "surgery_timing.csv"
-    for arguments in example["commands"](data, tmp_path):
-        monkeypatch.setattr(sys, "argv", ["phenorisk", *arguments])
-        with pytest.raises(SystemExit, match=r"^0$"):
-            cli.main()
-        if arguments[0] == "init":
-            shorten(tmp_path / "study.toml")
-    scores, table = pd.read_csv(tmp_path / "scores.csv"), pd.read_csv(data)
-    held_out = cohort_of(tmp_path / "study.toml").test
-    np.testing.assert_array_equal(scores["row"], np.arange(1, 32_002))
-    assert roc_auc_score(table["mort30"][held_out], scores["risk_mort30"][held_out]) > 0.75
-    assert roc_auc_score(table["complication"][held_out], scores["risk_complication"][held_out]) > 0.6
+    path = tmp_path / "study.toml"
+    path.write_text(example["STUDY"].read_text().replace("folds = 5", "test_share = 0.75") + "[model]\n")
+    shorten(path)
+    result = run_study(path, tmp_path)
+    tables = dict([*example["referral_tables"](result.referral), *example["evaluation_tables"](result.evaluation)])
+    assert tables["Events among those referred, by share referred"].shape == (3 * 7, 4)
+    gaps = result.referral.differences.query("strategy == 'Hand rule' and outcome == 'complication'")
+    assert set(gaps["better"]) == {"model"}
