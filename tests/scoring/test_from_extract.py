@@ -127,5 +127,6 @@ def test_an_extract_is_validated_up_to_the_end_of_its_records(model, tables, tmp
     whole = validate_model(model, folder, tmp_path / "whole", recalibrate=True)
     cut = validate_model(model, folder, tmp_path / "cut", ends=date(2015, 12, 31))
     assert "albumin" in whole.drift["column"][0] and whole.drift["drifted"][0]
+    assert "does not repair a changed unit" in whole.summary
     assert cut.referral.totals["unknown"][0] > whole.referral.totals["unknown"][0] + 100
     assert len(score_table(tmp_path / "whole" / "recalibrated.phenorisk", folder, capacity=3).table) > 900

@@ -99,7 +99,7 @@ def test_several_weeks_share_the_slots_unless_told_otherwise(score, week):
     referred = weekly.table.query("refer == 'yes'")["week"].astype(str).value_counts()
     assert referred.to_dict() == {"2025-03-03": 10, "2025-03-10": 10}
     assert len(weekly.table) == 90
-    assert any("Left out" in warning and "30 rows" in warning for warning in weekly.warnings)
+    assert any("Not scored" in warning and "30 rows" in warning for warning in weekly.warnings)
     with pytest.raises(InputError, match="run from 2021-01-01 to 2025-03-16"):
         score(week, since=date(2026, 1, 1))
     week["surgery_date"] = "03/04/2025"

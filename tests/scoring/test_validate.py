@@ -39,6 +39,7 @@ def test_the_frozen_model_is_judged_on_untreated_patients(validated, model_file)
     assert overall["HIFM", "calibration_intercept"] == pytest.approx(np.log(3), abs=0.3)
     assert overall["Recalibrated", "log_loss"] < overall["HIFM", "log_loss"] - 0.05
     assert result.referral.totals["rows"].eq(untreated.sum()).all()
+    assert f"{OUTCOME}: better" in result.summary
     assert list(result.evaluation.audits) == ["sex"]
     assert json.loads((folder / "out/metrics.json").read_text())["models"] == ["HIFM", "Recalibrated"]
     page = (folder / "out/report.html").read_text(encoding="utf-8")

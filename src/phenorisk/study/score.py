@@ -71,6 +71,12 @@ def score_table(
     findings, scored = score_rows(saved, Path(data), (since, until), runtime)
     if output is not None:
         refuse_overwriting(Path(output), findings.inputs)
+    flow = scored.source.flow
+    findings.warnings += [
+        f"Not scored, by the criterion {criterion!r}: {count_rows(int(lost))}."
+        for criterion, lost in zip(flow["criterion"], -flow["decisions"].diff(), strict=True)
+        if lost > 0
+    ]
     settings = saved.study.referral or Referral()
     already = _already_referred(settings, scored, findings if capacity else Findings(findings.source))
     lines: list[str] = []

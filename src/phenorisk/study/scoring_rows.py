@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from phenorisk.errors import InputError, InputWarning, count_rows
+from phenorisk.errors import InputError, InputWarning
 from phenorisk.evaluation.drift import find_drift
 from phenorisk.numerics.runtime import Runtime
 from phenorisk.study.columns import find_columns
@@ -165,11 +165,6 @@ def _read_extract(saved: SavedModel, path: Path, with_outcomes: bool, ends: date
     table = pd.DataFrame(dict(decisions.table.items()) | dict(predictors.table.items()), copy=False)
     keys = table.filter(["decision_id"]).assign(**{} if times is None else {DECISION_TIME: times})
     findings.warnings += predictors.notes
-    findings.warnings += [
-        f"Not scored, by the criterion {criterion!r}: {count_rows(int(lost))}."
-        for criterion, lost in zip(flow["criterion"], -flow["decisions"].diff(), strict=True)
-        if lost > 0
-    ]
     marks = pd.DataFrame({"unseen": predictors.unseen, "dead": decisions.dead}, table.index)
     return findings, Source(table, times, keys, flow, decisions.described, marks, predictors.lists)
 
@@ -189,6 +184,4 @@ def _within(source: Source, period: Period, saved: SavedModel, findings: Finding
     if not kept.any():
         span = f"{days.min():%Y-%m-%d} to {days.max():%Y-%m-%d}"
         raise InputError(f"No row of {findings.source} is dated {words}. They run from {span}.")
-    if not kept.all():
-        findings.warnings.append(f"Left out, as not dated {words}: {count_rows(int((~kept).sum()))}.")
     return source.take(kept, f"Dated {words}", _patients(source.table, saved))

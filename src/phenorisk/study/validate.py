@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from phenorisk.errors import SMALL_COUNT, InputError, InputWarning
-from phenorisk.evaluation import Evaluation, ReferralComparison, evaluate
+from phenorisk.evaluation import OVERALL, Evaluation, ReferralComparison, evaluate
 from phenorisk.evaluation.drift import read_values
 from phenorisk.evaluation.drift import summarise as summarise_baseline
 from phenorisk.evaluation.recalibration import EVENTS_NEEDED, N_FOLDS, RecalibrationFit
@@ -18,6 +18,7 @@ from phenorisk.evaluation.recalibration import recalibrate as fit_lines
 from phenorisk.models.hifm.estimator import HIFM
 from phenorisk.numerics.runtime import Runtime
 from phenorisk.report import ReportContent, write_report
+from phenorisk.report.wording import METRIC_NAMES
 from phenorisk.storage import attach
 from phenorisk.study.columns import find_columns
 from phenorisk.study.content import count_cohort, describe_dates, referral_terms, versions
@@ -33,6 +34,7 @@ from phenorisk.study.scoring_rows import Scored, score_rows
 FROZEN, RECALIBRATED = "HIFM", "Recalibrated"
 RECALIBRATED_FILE = "recalibrated.phenorisk"
 _NOT_NEW = "Not a validation, as the model learned from these rows"
+_NO_REPAIR = "Recalibration does not repair a changed unit or code. Rule those out before the new version is used."
 _SEED = 0
 
 
@@ -96,12 +98,15 @@ def validate_model(
     referral = candidates.compare(rows, outcomes, predictions, groups, patients, _SEED) if candidates else None
     drift = scored.drift(saved, ~treated)
     findings.warnings += drift_warnings(drift, saved)
+    cautions = [f"{_NOT_NEW}: the results flatter it."] * flattered
+    if fit and drift["drifted"].any():
+        cautions.append(_NO_REPAIR)
     source = scored.source.take(~treated, "Not already referred", scored.patients) if treated.any() else scored.source
     content = ReportContent(
         title=f"{_NOT_NEW if flattered else 'Validation'}: {study.title}",
         simulated=study.simulated,
         cohort=count_cohort(outcomes, kinds, scored.populations, {"test": rows}),
-        cautions=[f"{_NOT_NEW}: the results flatter it."] * flattered,
+        cautions=cautions,
         dates="" if source.times is None else describe_dates(source.times),
         flow=source.flow,
         referral=referral,
@@ -122,7 +127,7 @@ def validate_model(
             attach(staging / RECALIBRATED_FILE, saved.attached)
         paragraphs = write_report(staging, content)
     files = f"Report: {directory / REPORT}" + (f"\nModel:  {directory / RECALIBRATED_FILE}" if fit else "")
-    summary = "\n\n".join([*paragraphs, files])
+    summary = "\n\n".join([*paragraphs, *([_describe_gain(evaluation, fit)] if fit else []), files])
     return Validation(evaluation, referral, drift, copy, summary, findings.warnings)
 
 
@@ -160,6 +165,19 @@ def _recalibrate(
             "without. Add patients, or validate without recalibrating."
         )
     return fit
+
+
+def _describe_gain(evaluation: Evaluation, fit: RecalibrationFit) -> str:
+    """Only of the outcomes that were refitted, whose counts are not small."""
+    refitted = fit.cross_fitted.columns[fit.recalibration.covariance.any(axis=(0, 2, 3))]
+    table = evaluation.differences
+    table = table[table["outcome"].isin(refitted) & (table["population"] == OVERALL)]
+    verdicts = {"rival": "better", "model": "worse", "neither": "not clearly different"}
+    lines = [
+        f"{row.outcome}: {verdicts[row.better]} ({METRIC_NAMES[row.metric]} changes by {-row.estimate:+.2g})."
+        for row in table[table["metric"].isin(["log_loss", "rmse"])].itertuples()
+    ]
+    return "\n".join(["Recalibrated against frozen, on patients whom each line was not fitted to:", *lines])
 
 
 def _new_version(saved: SavedModel, scored: Scored, fit: RecalibrationFit, rows: np.ndarray) -> HIFM:
