@@ -90,7 +90,7 @@ def make_content(rows, *, share=0.1, n_resamples=1000, **changes):
         "loadings": parameters(population=names, factor=factors, column=columns),
         "factors": weights.assign(weight=0.7**rank, variance_explained=0.2 * 0.6**rank, active=rank < 8),
         "map": population_map(
-            (rows.table / rows.table.std()).fillna(0) @ loadings, loadings, rows.populations.to_numpy(), rows.patients
+            (rows.table / rows.table.std()).fillna(0) @ loadings, rows.table, rows.populations.to_numpy(), rows.patients
         ),
         "verdict": "The fit has converged.",
         "settings": {"Seed": "0"},

@@ -1,5 +1,6 @@
 """The page in Chromium, at its worst: twelve outcomes, every section, and long names with and without spaces."""
 
+import io
 import os
 import shutil
 from dataclasses import replace
@@ -9,11 +10,14 @@ import numpy as np
 import pandas as pd
 import pypdfium2
 import pytest
+from matplotlib.image import imread
 from playwright.sync_api import sync_playwright
+from scipy.spatial.distance import pdist
 
 from benchmarks.report_speed import make_content, make_rows
 from phenorisk import GFA, HITF, FusedLogistic
 from phenorisk.evaluation import Leak
+from phenorisk.plots.style import series_style
 from phenorisk.report import write_report
 from phenorisk.report.factors import factor_section
 from phenorisk.report.phenotypes import OUTCOME_COLUMNS, phenotype_section
@@ -138,3 +142,18 @@ def test_a_request_and_an_error_would_be_seen(visit, tmp_path):
     _, requests, complaints = visit(LAPTOP, tmp_path / "bad.html")
     assert (tmp_path / "missing.png").as_uri() in requests
     assert any("null" in complaint for complaint in complaints)
+
+
+def test_colour_blind_readers_can_tell_the_series_apart(visit, tmp_path):
+    colours = [series_style(position)["color"] for position in range(7)] + ["#c04000", "#608000"]
+    (tmp_path / "colours.html").write_text(
+        '<body style="margin: 0">' + "".join(f'<div style="height: 10px; background: {c}"></div>' for c in colours)
+    )
+    page = visit(PHONE, tmp_path / "colours.html")[0]
+    session, red_from_green = page.context.new_cdp_session(page), []
+    for kind in ("protanopia", "deuteranopia", "tritanopia"):
+        session.send("Emulation.setEmulatedVisionDeficiency", {"type": kind})
+        seen = 255 * imread(io.BytesIO(page.screenshot()))[5 : 10 * len(colours) : 10, 5, :3]
+        assert pdist(seen[:7]).min() > 35, kind
+        red_from_green += list(pdist(seen[7:]))
+    assert min(red_from_green) < 35

@@ -57,7 +57,7 @@ def test_the_page_opens_with_the_answer_and_agrees_with_the_files(tmp_path):
     shares = both.set_index(keys)["estimate"].sort_index()["stated", :, "any outcome", "sensitivity"]
     assert re.findall(r"\d+%", summary["answer"])[:3] == ["10%", f"{shares['HIFM']:.0%}", f"{shares['Hand rule']:.0%}"]
     assert "The model does clearly better than the hand rule" in summary["answer"]
-    assert re.search(r"death \d+%( or more)? against \d+% or less", first_screen(tmp_path))
+    assert re.search(r"\d+%( or more)? for death \(\d+% or less\)", first_screen(tmp_path))
     table = pd.read_csv(tmp_path / "tables" / "metrics.csv").query("population == 'overall'")
     np.testing.assert_allclose(table["estimate"], content.evaluation.metrics["estimate"][table.index], rtol=5e-4)
     order = ["cohort", "referral", "performance", "associations", "model_factors", "map", "fit", "limits", "record"]

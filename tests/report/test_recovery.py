@@ -1,5 +1,6 @@
 """Try to recover a small count from all of a report's tables at once, knowing everything but who had the event."""
 
+import re
 from itertools import combinations
 
 import numpy as np
@@ -15,6 +16,7 @@ from phenorisk.evaluation import compare_referral
 from phenorisk.report.characteristics import characteristics
 from phenorisk.report.population_map import population_map
 from phenorisk.report.privacy import _safe_flow, publish
+from phenorisk.report.rounding import with_counts_rounded
 from phenorisk.report.safe_referral import safe_referral
 from phenorisk.tables import Schema
 
@@ -130,6 +132,11 @@ def test_no_level_is_small_nor_what_the_levels_leave_of_the_total(counts, n_miss
     assert min(counts) < 20 or len(counts) < 5 or n_missing or len(rows) == 5
 
 
+def test_two_notes_do_not_differ_by_a_small_count():
+    note = "Missing in 2016: bmi (3,291 rows), weight (3,289 rows), age (10 or fewer rows), sex (11 patients)."
+    assert re.findall(r"\d[\d,]*", with_counts_rounded(note)) == ["2016", "3,290", "3,290", "10", "15"]
+
+
 def test_characteristics_hold_nothing_of_one_patient(rng):
     patients = np.r_[np.zeros(30), np.arange(1, 401)]
     table = pd.DataFrame({"age": rng.normal(60, 10, 430), "disease": np.r_[["rare"] * 30, ["a", "b"] * 200]})
@@ -148,7 +155,7 @@ def test_the_map_finds_the_populations_and_outlines_no_small_cluster(rng):
     scores = pd.DataFrame(rng.normal(size=(994, 3)) * [1, 1, 0.1], columns=list("abc"))
     scores.loc[900:, "a"] += 4
     scores.loc[900:909, ["a", "b"]] = -4  # ten patients, dense enough for an outline of their own
-    drawn = population_map(scores, pd.DataFrame(np.eye(3), list("xyz"), list("abc")), populations, np.arange(994))
+    drawn = population_map(scores, scores.set_axis(list("xyz"), axis="columns"), populations, np.arange(994))
     assert [axis.index[0] for axis in drawn.follows] == ["x", "y"]
     assert set(drawn.outlines["population"]) == {"large", "small"}
     centred = (scores - scores.mean()).to_numpy()

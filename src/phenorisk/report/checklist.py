@@ -48,7 +48,12 @@ def checklist(parts: Mapping[str, str]) -> pd.DataFrame:
     """`parts` has the heading under which this page shows each part. An item whose part it lacks falls to a person."""
     return pd.DataFrame(
         [
-            (items, topic, parts.get(part, ""), task if part in parts or not part else "Report it, if it applies.")
+            (
+                items,
+                topic,
+                parts.get(part, ""),
+                task if part in parts or not part else "Not known here: add it, if it applies.",
+            )
             for items, topic, part, task in _ITEMS
         ],
         columns=["items", "topic", "reported_under", "for_a_person"],

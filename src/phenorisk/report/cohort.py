@@ -3,7 +3,7 @@
 from typing import Any
 
 from phenorisk.evaluation import OVERALL
-from phenorisk.report.characteristics import ROWS
+from phenorisk.report.characteristics import MISSING, ROWS
 from phenorisk.report.content import ReportContent, Section
 from phenorisk.report.privacy import Published
 
@@ -19,6 +19,7 @@ def cohort_section(content: ReportContent, published: Published) -> Section:
     context = {
         "design": content.design_words,
         "dates": content.dates,
+        "target": content.target,
         "flow": list(published.flow.itertuples()),
         "splits": [split for split in ("train", "test") if split in set(cohort["split"])],
         "overall": [row for row in events if row[1] == OVERALL],
@@ -41,5 +42,6 @@ def _characteristics(content: ReportContent) -> dict[str, Any]:
         levels = [
             (level, list(rows[rows["level"] == level].itertuples())) for level in sizes.index if level in commonest
         ]
-        shown += [(name, levels)] if levels else []
+        is_flag = set(rows["level"]) - {MISSING} == {"1"}
+        shown += [(name, is_flag, levels)] if levels else []
     return {"sizes": list(table[is_size].itertuples()), "shown": shown, "n_all": len(names)}

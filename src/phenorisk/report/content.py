@@ -41,6 +41,7 @@ class ReportContent:
     cohort : split ("train" or "test"), population, outcome, rows (with the outcome known) and events (NaN for a
         continuous outcome).
     design, design_words : how the test rows were chosen. "frozen" is the validation of a saved model.
+    dates, target : a sentence on when the decisions fell, and the condition that defines the target population.
     flow : criterion, and the decisions and patients left after it.
     characteristics : what the function of that name returns, the most important first.
     referral_terms, definitions, settings : words by their label, such as today's rule or an outcome's definition.
@@ -56,6 +57,7 @@ class ReportContent:
     design: Literal["patient", "time", "cross-validation", "frozen"] = "frozen"
     design_words: str = "A saved model was applied, unchanged, to these rows."
     dates: str = ""
+    target: str | None = None
     flow: pd.DataFrame = field(default_factory=pd.DataFrame)
     characteristics: pd.DataFrame = field(default_factory=pd.DataFrame)
     referral: ReferralComparison | None = None

@@ -5,16 +5,15 @@ from typing import Any
 
 import pandas as pd
 
-from phenorisk.errors import SMALL_COUNT
 from phenorisk.evaluation import OVERALL
 from phenorisk.evaluation.referral import AGE, ANY, RANDOM, RULE, RULE_AND_MODEL, ReferralComparison
 from phenorisk.report.content import ReportContent
 from phenorisk.report.privacy import Published
-from phenorisk.report.rounding import ALL_BUT_FEW, FEW, HIDDEN, to_step
+from phenorisk.report.rounding import ALL_BUT_FEW, FEW, HIDDEN, MOST_FEW, to_step
 from phenorisk.report.safe_referral import SafeReferral
 from phenorisk.report.wording import LONGEST_LIST, METRIC_NAMES, listed, named_or_counted, number, percent, reach
 
-_IN_WORDS = {RULE: "the hand rule", AGE: "age alone", RANDOM: "a lottery", RULE_AND_MODEL: "the rule, then the model"}
+_IN_WORDS = {RULE: "the hand rule", AGE: "age alone", RANDOM: "a lottery"}
 _TESTED_ON = {
     "patient": "Tested on past patients whom the model had not seen.",
     "time": "Tested on later patients than those the model learned from.",
@@ -83,23 +82,26 @@ def _referral_opening(
 ) -> Opening:
     rows, totals = stated(referral.metrics), referral.totals.set_index("outcome")["events"].dropna()
     model, rival, terms = comparison.strategies[0], comparator(comparison.strategies), content.referral_terms
-    labels = {name: f"{name} (another model)" for name in content.models} | {model: f"The model ({model})"}
+    labels = {name: f"{name} (another model)" for name in content.models}
+    labels |= {model: f"The model ({model})", RULE_AND_MODEL: "Hand rule, ranked by the model"}
 
     def shares(name: str) -> list[str]:
         return [reach(rows[name, strategy, "sensitivity"], totals[name]) for strategy in (model, rival)]
 
-    had = f"had {'one or more of the outcomes' if outcome == ANY else outcome}"
+    names = listed([name for name in referral.totals["outcome"] if name != ANY], "or") if outcome == ANY else outcome
+    had = f"had {names if len(names) <= LONGEST_LIST / 2 or outcome != ANY else 'any of the outcomes'}"
+    gaps = stated(referral.differences)
     among = f" from the population “{terms['Among']}”" if "Among" in terms else ""
     own, theirs = ("a hidden share" if share == HIDDEN else share for share in shares(outcome))
     answer = [
         f"If the clinic sees {capacity_words(comparison)}{among}, the model's list holds {own} of those who later "
         f"{had}. The same number chosen by {_IN_WORDS[rival]} holds {theirs}.",
-        _lead(stated(referral.differences)[outcome, rival, "events"], _IN_WORDS[rival]),
+        _lead(gaps[outcome, rival, "events"], _IN_WORDS[rival])
+        + _ties([gaps[outcome, name, "events"] for name in content.models[1:]]),
     ]
-    parts = [
-        f"{name} {' against '.join(shares(name))}" for name in totals.drop(outcome).index if HIDDEN not in shares(name)
-    ]
-    by_outcome = f"By outcome, the model against {_IN_WORDS[rival]}: {'; '.join(parts)}."
+    others = {name: shares(name) for name in totals.drop(outcome).index}
+    parts = [f"{pair[0]} for {name} ({pair[1]})" for name, pair in others.items() if HIDDEN not in pair]
+    by_outcome = f"By outcome, the model's list holds {', '.join(parts)}. In brackets: {_IN_WORDS[rival]}."
     rule = f"The hand rule is “{terms['Hand rule']}”. " if "Hand rule" in terms else ""
     return Opening(
         answer,
@@ -119,7 +121,7 @@ def _bar(label: str, row: Any, events: float, stressed: bool) -> Bar:
     if not row.status:
         text = f"{to_step(row.estimate * events):,.0f} ({percent(row.estimate)})"
         return Bar(label, text, row.estimate, row.low, row.high, stressed)
-    few = SMALL_COUNT / events
+    few = MOST_FEW / events
     low, high = {FEW: (0.0, few), ALL_BUT_FEW: (1 - few, 1.0)}.get(row.status, (0.0, 0.0))
     return Bar(label, reach(row, events), None, low, high, stressed)
 
@@ -132,8 +134,14 @@ def _lead(gap: Any, rival: str) -> str:
     if gap.status or pd.isna(gap.low) or not gap.estimate:
         return f"{text}."
     low, high = sorted(round(end if gap.estimate > 0 else -end) for end in (gap.low, gap.high))
-    size = f"about {abs(gap.estimate):,.0f} {'more' if gap.estimate > 0 else 'fewer'}"
+    size = f"about {abs(gap.estimate):,.0f} {'more' if gap.estimate > 0 else 'fewer'} of them are on its list"
     return f"{text}: {size} (95% interval {number(low, 'events')} to {number(high, 'events')})."
+
+
+def _ties(gaps: list[Any]) -> str:
+    tied = [gap.strategy for gap in gaps if gap.better == "neither"]
+    who = "the other models" if len(tied) == len(gaps) > 1 else listed([f"“{name}”" for name in tied]) if tied else ""
+    return who and f" It is not clearly better or worse than {who}."
 
 
 def _referral_wins(differences: pd.DataFrame) -> list[str]:

@@ -11,6 +11,7 @@ from phenorisk.report.model import association_section, fit_section, map_section
 from phenorisk.report.performance import performance_section
 from phenorisk.report.privacy import Published
 from phenorisk.report.referral import referral_section
+from phenorisk.report.rounding import with_counts_rounded
 
 _MANY_EVENTS = 100
 
@@ -49,7 +50,12 @@ def _drift(content: ReportContent) -> Section | None:
 
 
 def _limits(content: ReportContent, published: Published | None) -> Section:
-    context = {"design": content.design, "leaks": content.leaks, "notes": content.notes, "scarce": []}
+    context = {
+        "design": content.design,
+        "leaks": content.leaks,
+        "notes": list(map(with_counts_rounded, content.notes)),
+        "scarce": [],
+    }
     if published is None:
         return Section("limits", "Limits", context=context)
     tested = published.cohort.query("split == 'test'").drop_duplicates("outcome")

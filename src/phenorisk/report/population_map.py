@@ -32,11 +32,11 @@ class PopulationMap:
 
 
 def population_map(
-    scores: pd.DataFrame, loadings: pd.DataFrame, populations: np.ndarray, patients: np.ndarray
+    scores: pd.DataFrame, columns: pd.DataFrame, populations: np.ndarray, patients: np.ndarray
 ) -> PopulationMap | None:
     """The first two principal components of the factor scores, with each patient once. None if nothing can be drawn.
 
-    `loadings` is (column, factor). Unlike t-SNE's, these axes keep sizes and distances, and need no random start.
+    Unlike t-SNE's, these axes keep sizes and distances. `columns` has the same rows' predictors, as numbers.
     """
     chosen = ~pd.DataFrame({"population": populations, "patient": patients}).duplicated().to_numpy()
     centred, populations = (scores[chosen] - scores[chosen].mean()).to_numpy(), populations[chosen]
@@ -54,9 +54,9 @@ def population_map(
     if not outlines:
         return None
     kept = float(variances[-2:].sum() / variances.sum())
-    follows = [
-        axis[axis.abs().nlargest(_N_NAMED).index] > 0 for _, axis in (loadings[scores.columns] @ directions).items()
-    ]
+    values = columns[chosen]
+    correlations = ((values - values.mean()) / values.std()).fillna(0).T @ points  # each axis's, up to a scale
+    follows = [axis[axis.abs().nlargest(_N_NAMED).index] > 0 for _, axis in correlations.items()]
     return PopulationMap(pd.concat(outlines), follows, kept)
 
 

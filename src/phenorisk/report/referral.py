@@ -19,7 +19,8 @@ def referral_section(content: ReportContent, published: Published) -> Section | 
         return None
     metrics, outcome, figures = referral.metrics, main_outcome(referral), {}
     own = metrics[metrics["outcome"] == outcome].query("metric == 'sensitivity'")
-    curves = own[own["scenario"] != "rule"].astype({"strategy": pd.CategoricalDtype(comparison.strategies)})
+    order = pd.CategoricalDtype(list(dict.fromkeys([*content.models, *comparison.strategies])))  # one colour a model
+    curves = own[own["scenario"] != "rule"].astype({"strategy": order})
     if curves["estimate"].notna().any():
         figures["capacity"] = partial(plot_capacity, curves, comparison.capacity, weekly=comparison.weekly)
     unthinned = {row.strategy: row for row in own[own["scenario"] == "rule"].itertuples()}

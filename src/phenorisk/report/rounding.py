@@ -3,6 +3,7 @@
 What is hidden here depends on the rounded counts alone, so a gap tells no more than the rounded count would.
 """
 
+import re
 from typing import Any
 
 import numpy as np
@@ -43,6 +44,16 @@ def recentred(table: pd.DataFrame, estimate: Any, per_event: Any) -> pd.DataFram
         np.ceil(np.round(gap / step, 9)).clip(lower=0) for gap in (estimate - table["low"], table["high"] - estimate)
     )
     return table.assign(estimate=estimate, low=estimate - step * below, high=estimate + step * above)
+
+
+def with_counts_rounded(note: str) -> str:
+    """A note's counts of rows or patients, as two of them may differ by a few."""
+
+    def about(match: re.Match[str]) -> str:
+        count = int(match[0].replace(",", ""))
+        return match[0] if count <= SMALL_COUNT else f"about {max(to_step(count), SMALL_COUNT + STEP):,.0f}"
+
+    return re.sub(r"\b\d[\d,]*(?= (rows|patients|decisions)\b)", about, note)
 
 
 def rounded(table: pd.DataFrame, digits: int = 4) -> pd.DataFrame:

@@ -36,13 +36,20 @@ def safe_audits(audit: Evaluation, closed: set[str]) -> dict[str, pd.DataFrame]:
         events=counts["events"].where(shown["binary"]).astype("Int64"),
         status=np.where(is_hidden, HIDDEN, ""),
     )
-    # Levels' means add up to the overall mean, and their expected events to the overall number: with more digits, or
-    # with observed over expected, those sums could be solved for the counts.
     metrics, differences = (
-        rounded(masked(table[table["metric"] != "observed_expected"].merge(groups[GROUP]), hidden), digits=2)
-        for table in (audit.metrics, audit.differences)
+        _coarse(masked(table.merge(groups[GROUP]), hidden)) for table in (audit.metrics, audit.differences)
     )
     return {"groups": sizes, "group_metrics": metrics, "group_differences": differences} | group_curves(audit, shown)
+
+
+def _coarse(table: pd.DataFrame) -> pd.DataFrame:
+    """Levels' mean errors add up to the overall one, and so do their expected events.
+
+    With more digits, or with observed over expected, those sums could be solved for the levels' counts.
+    """
+    table = table[table["metric"] != "observed_expected"]
+    adds_up = ~table["metric"].isin(["auroc", "auprc", "calibration_slope"])
+    return pd.concat([rounded(table[adds_up], digits=2), table[~adds_up]]).sort_index()
 
 
 def group_curves(evaluation: Evaluation, shown: pd.DataFrame) -> dict[str, pd.DataFrame]:

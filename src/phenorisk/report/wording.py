@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from phenorisk.errors import SMALL_COUNT
 from phenorisk.evaluation import OVERALL
-from phenorisk.report.rounding import ALL_BUT_FEW, FEW
+from phenorisk.report.rounding import ALL_BUT_FEW, FEW, MOST_FEW
 
 METRIC_NAMES = {
     "auroc": "AUROC",
@@ -55,7 +54,7 @@ def percent(share: float) -> str:
 
 def reach(row: Any, events: float) -> str:
     """A published sensitivity of a list. Where few of the `events` are on it, or few are not, only a bound."""
-    few = SMALL_COUNT / events
+    few = MOST_FEW / events
     bounds = {FEW: f"{percent(few)} or less", ALL_BUT_FEW: f"{percent(1 - few)} or more"}
     return bounds.get(row.status, row.status) or percent(row.estimate)
 
@@ -69,5 +68,5 @@ def named_or_counted(items: Sequence[str], plural: str) -> str:
     return listed(items) if is_short else f"{len(items)} {plural}"
 
 
-def listed(items: Sequence[str]) -> str:
-    return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))
+def listed(items: Sequence[str], word: str = "and") -> str:
+    return f" {word} ".join(filter(None, [", ".join(items[:-1]), items[-1]]))

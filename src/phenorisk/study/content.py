@@ -29,13 +29,14 @@ _MOST_MAPPED = 3000  # rows of each population
 def risk_content(cohort: Cohort, risk: RiskResult) -> ReportContent:
     study, model, split = cohort.study, risk.model, cohort.split
     splits = {"train": cohort.train, "test": cohort.test} if len(split.folds) == 1 else {"test": split.evaluated}
-    used, coefficients, loadings = np.concatenate(list(splits.values())), model.coefficients(), model.loadings()
+    used, coefficients = np.concatenate(list(splits.values())), model.coefficients()
     return ReportContent(
         title=study.title,
         cohort=count_cohort(cohort.outcomes, study.outcomes, cohort.populations, splits),
         design=split.kind,
         design_words=split.words,
         dates="" if cohort.times is None else describe_dates(cohort.times.iloc[used]),
+        target=study.populations.target,
         flow=cohort.flow,
         characteristics=_characteristics(cohort, model.schema_, coefficients, used),
         referral=risk.referral,
@@ -43,9 +44,9 @@ def risk_content(cohort: Cohort, risk: RiskResult) -> ReportContent:
         evaluation=risk.evaluation,
         labels=cohort.predictors.labels,
         coefficients=coefficients,
-        loadings=loadings,
+        loadings=model.loadings(),
         factors=model.factors(),
-        map=_map(cohort, model, loadings),
+        map=_map(cohort, model),
         diagnostics=model.diagnostics(),
         verdict=model.verdict_,
         converged=model.converged_,
@@ -120,15 +121,18 @@ def _characteristics(cohort: Cohort, schema: Schema, coefficients: pd.DataFrame,
     return characteristics(table, Schema(tuple(columns)), cohort.populations.iloc[rows], cohort.patients[rows])
 
 
-def _map(cohort: Cohort, model: HIFM, loadings: pd.DataFrame) -> PopulationMap | None:
+def _map(cohort: Cohort, model: HIFM) -> PopulationMap | None:
     """Every row is scored as if in the largest population: each population's own scores are centred on itself."""
     if model.population is None:
         return None
     rows = pd.Series(np.random.default_rng(cohort.study.seed).permutation(cohort.train))
     rows = rows.groupby(cohort.populations.to_numpy()[rows]).head(_MOST_MAPPED).to_numpy()
     largest = cohort.populations.iloc[cohort.train].mode()[0]
+    table, schema = cohort.predictors.table.iloc[rows], model.schema_
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", InputWarning)  # the check has already reported each treatment
-        scores = model.transform(cohort.predictors.table.iloc[rows].assign(**{model.population: largest}))
-    own = loadings[loadings["population"] == largest].pivot(index="column", columns="factor", values="estimate")
-    return population_map(scores, own, cohort.populations.to_numpy()[rows], cohort.patients[rows])
+        scores = model.transform(table.assign(**{model.population: largest}))
+    encoded = schema.encode(table)
+    values = np.hstack([np.where(encoded.flags < 0, np.nan, encoded.flags), encoded.numbers])
+    columns = pd.DataFrame(values, columns=[*schema.flag_names, *schema.number_names])
+    return population_map(scores, columns, cohort.populations.to_numpy()[rows], cohort.patients[rows])

@@ -108,6 +108,7 @@ def validate_model(
         cohort=count_cohort(outcomes, kinds, scored.populations, {"test": rows}),
         cautions=cautions,
         dates="" if source.times is None else describe_dates(source.times),
+        target=study.target,
         flow=source.flow,
         referral=referral,
         referral_terms=referral_terms(study.referral),
