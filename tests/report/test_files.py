@@ -80,6 +80,14 @@ def test_the_first_screen_says_who_beats_the_model(tmp_path):
     assert "too extreme for death" in text
 
 
+def test_a_list_of_a_few_patients_gets_no_count_and_no_verdict(tmp_path):
+    write_report(tmp_path, make_content(make_rows(400, {"y": 0.4}, codes=["a"]), share=0.01, n_resamples=20))
+    assert "gives the first the higher risk" in first_screen(tmp_path)
+    assert "If the clinic sees 1% of patients, the lists' counts are too small to show." in first_screen(tmp_path)
+    gaps = pd.read_csv(tmp_path / "tables" / "referral_differences.csv").query("scenario == 'stated'")
+    assert gaps[["estimate", "better"]].isna().all(axis=None)
+
+
 def test_no_file_changes_with_a_hidden_count_or_result(tmp_path, make_study):
     content = make_study({"y": {"a": (7, 93), "b": (60, 340)}})
 

@@ -11,8 +11,9 @@ from matplotlib.figure import Figure
 
 FONT_SIZE = 9
 GREY = "#6b7280"
-# Okabe and Ito's palette for colour-blind readers. Markers and dashes repeat the distinction for grey print.
-_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+# Okabe and Ito's palette, with a darker green that tritanopes can tell from the blue.
+# Markers and dashes repeat the distinction for grey print.
+_COLOURS = ("#0072B2", "#D55E00", "#006B4F", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 _MARKERS = ("o", "s", "^", "D", "v", "P", "X", "*")
 
 

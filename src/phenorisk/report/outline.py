@@ -8,12 +8,21 @@ from phenorisk.report.checklist import checklist
 from phenorisk.report.cohort import cohort_section
 from phenorisk.report.content import ReportContent, Section
 from phenorisk.report.model import association_section, fit_section, map_section, shared_factor_section
+from phenorisk.report.opening import Opening, ranking_opening
 from phenorisk.report.performance import performance_section
 from phenorisk.report.privacy import Published
 from phenorisk.report.referral import referral_section
+from phenorisk.report.referral_opening import referral_opening
 from phenorisk.report.rounding import with_counts_rounded
 
 _MANY_EVENTS = 100
+
+
+def open_with(content: ReportContent, published: Published | None) -> Opening:
+    if published is None:
+        return Opening([section.headline for section in content.sections])
+    general = ranking_opening(content, published)
+    return referral_opening(content, published.referral, general) if published.referral else general
 
 
 def arrange(content: ReportContent, published: Published | None) -> list[Section]:

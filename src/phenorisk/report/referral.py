@@ -7,8 +7,8 @@ import pandas as pd
 from phenorisk.evaluation.referral import RULE
 from phenorisk.plots import plot_capacity
 from phenorisk.report.content import ReportContent, Section
-from phenorisk.report.opening import capacity_words, comparator, main_outcome, stated
 from phenorisk.report.privacy import Published
+from phenorisk.report.referral_opening import capacity_words, comparator, main_outcome, stated
 
 _MOST_SHIFTS = 24
 

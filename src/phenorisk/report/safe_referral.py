@@ -112,7 +112,8 @@ def _differences(referral: ReferralComparison, metrics: pd.DataFrame) -> pd.Data
     table = referral.differences.merge(shown.drop(columns="unit")).merge(model.rename(columns={"value": "model"}))
     table = recentred(table, table["model"] - table["value"], table["unit"])
     status = np.where(table["estimate"].isna(), HIDDEN, "")
-    return table.assign(status=status, better=table["better"].where(table["is_open"], ""))
+    has_room = table["all_rows"] - table["referred"] > MOST_FEW  # a verdict on a few patients tells of their outcomes
+    return table.assign(status=status, better=table["better"].where(table["is_open"] & has_room, ""))
 
 
 def _shifts(shifts: pd.DataFrame) -> pd.DataFrame:

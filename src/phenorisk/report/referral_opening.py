@@ -1,0 +1,119 @@
+"""The first screen of a study that compares ways to refer."""
+
+from dataclasses import replace
+from typing import Any
+
+import pandas as pd
+
+from phenorisk.evaluation.referral import AGE, ANY, RANDOM, RULE, RULE_AND_MODEL, ReferralComparison
+from phenorisk.report.content import ReportContent
+from phenorisk.report.opening import TESTED_ON, Bar, Opening
+from phenorisk.report.rounding import ALL_BUT_FEW, FEW, HIDDEN, MOST_FEW, to_step
+from phenorisk.report.safe_referral import SafeReferral
+from phenorisk.report.wording import LONGEST_LIST, listed, number, percent, reach
+
+_IN_WORDS = {RULE: "the hand rule", AGE: "age alone", RANDOM: "a lottery"}
+
+
+def main_outcome(referral: SafeReferral) -> str | None:
+    """All outcomes together if that can be shown, else the commonest one that can."""
+    events = referral.totals.set_index("outcome")["events"].dropna()
+    return ANY if ANY in events else events.idxmax() if len(events) else None
+
+
+def comparator(strategies: tuple[str, ...]) -> str:
+    return next(name for name in (RULE, AGE, RANDOM) if name in strategies)
+
+
+def stated(table: pd.DataFrame) -> dict[tuple[str, str, str], Any]:
+    """The rows at the clinic's capacity, by outcome, strategy and metric."""
+    return {(row.outcome, row.strategy, row.metric): row for row in table[table["scenario"] == "stated"].itertuples()}
+
+
+def capacity_words(comparison: ReferralComparison) -> str:
+    if comparison.weekly:
+        return f"{comparison.capacity:,g} patient{'s' * (comparison.capacity != 1)} a week"
+    return f"{100 * comparison.capacity:.3g}% of patients"
+
+
+def referral_opening(content: ReportContent, referral: SafeReferral, general: Opening) -> Opening:
+    """Where the lists' counts are too small to compare, the `general` opening stays and gains the verdict."""
+    comparison, outcome, terms = content.referral, main_outcome(referral), content.referral_terms
+    if comparison is None or outcome is None:
+        return general
+    rows, gaps = stated(referral.metrics), stated(referral.differences)
+    totals = referral.totals.set_index("outcome")["events"].dropna()
+    model, rival = comparison.strategies[0], comparator(comparison.strategies)
+    shares = {
+        name: [reach(rows[name, who, "sensitivity"], totals[name]) for who in (model, rival)] for name in totals.index
+    }
+    telling = {
+        name: pair
+        for name, pair in shares.items()
+        if HIDDEN not in pair and (pair[0] != pair[1] or not rows[name, model, "events"].status)
+    }
+    among = f" from the population “{terms['Among']}”" if "Among" in terms else ""
+    clinic, other = f"If the clinic sees {capacity_words(comparison)}{among}", _IN_WORDS[rival]
+    verdict = _lead(gaps[outcome, rival, "events"], other) + _ties(
+        [gaps[outcome, name, "events"] for name in content.models[1:]]
+    )
+    if outcome not in telling:
+        return replace(general, findings=[f"{clinic}, the lists' counts are too small to show. {verdict}"])
+
+    had, (own, theirs) = _outcome_words(referral, outcome), telling.pop(outcome)
+    labels = {name: f"{name} (another model)" for name in content.models}
+    labels |= {model: f"The model ({model})", RULE_AND_MODEL: "Hand rule, ranked by the model"}
+    rule = f"The hand rule is “{terms['Hand rule']}”. " if "Hand rule" in terms else ""
+    parts = ", ".join(f"{pair[0]} for {name} ({pair[1]})" for name, pair in telling.items())
+    return Opening(
+        [
+            f"{clinic}, the model's list holds {own} of those who later had {had}. "
+            f"The same number chosen by {other} holds {theirs}.",
+            verdict,
+        ],
+        f"Of about {totals[outcome]:,} who had {had}, how many are on each list?",
+        [
+            _bar(labels.get(name, name), rows[outcome, name, "sensitivity"], totals[outcome], name == model)
+            for name in comparison.strategies
+        ],
+        f"{rule}Every list is equally long. Thin lines are 95% intervals. {TESTED_ON[content.design]} These are "
+        "events among those referred: whether a referral changes the outcome is not known.",
+        general.cautions,
+        [f"By outcome, the model's list holds {parts}. In brackets: {other}."] * (0 < len(parts) <= 2 * LONGEST_LIST),
+    )
+
+
+def _outcome_words(referral: SafeReferral, outcome: str) -> str:
+    if outcome != ANY:
+        return outcome
+    names = listed([name for name in referral.totals["outcome"] if name != ANY], "or")
+    return names if len(names) <= LONGEST_LIST / 2 else "any of the outcomes"
+
+
+def _bar(label: str, row: Any, events: float, stressed: bool) -> Bar:
+    if not row.status:
+        text = f"{to_step(row.estimate * events):,.0f} ({percent(row.estimate)})"
+        return Bar(label, text, row.estimate, row.low, row.high, stressed)
+    few = MOST_FEW / events
+    low, high = {FEW: (0.0, few), ALL_BUT_FEW: (1 - few, 1.0)}.get(row.status, (0.0, 0.0))
+    return Bar(label, reach(row, events), None, low, high, stressed)
+
+
+def _lead(gap: Any, rival: str) -> str:
+    if not gap.better:
+        return ""
+    verdict = {"model": "The model does clearly better than", "rival": "The model does clearly worse than"}.get(
+        gap.better
+    )
+    text = f"{verdict} {rival}" if verdict else f"The gap from {rival} could be chance"
+    if gap.status or pd.isna(gap.low) or not gap.estimate:
+        return f"{text}."
+    low, high = sorted(round(end if gap.estimate > 0 else -end) for end in (gap.low, gap.high))
+    size = f"about {abs(gap.estimate):,.0f} {'more' if gap.estimate > 0 else 'fewer'} of them are on its list"
+    return f"{text}: {size} (95% interval {number(low, 'events')} to {number(high, 'events')})."
+
+
+def _ties(gaps: list[Any]) -> str:
+    tied = [gap.strategy for gap in gaps if gap.better == "neither"]
+    who = "the other models" if len(tied) == len(gaps) > 1 else listed([f"“{name}”" for name in tied]) if tied else ""
+    return who and f" It is not clearly better or worse than {who}."
