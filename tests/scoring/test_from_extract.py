@@ -1,6 +1,7 @@
 """Scoring and validating a raw extract, with a model that was fitted on another."""
 
 from datetime import date
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -10,50 +11,7 @@ from phenorisk import InputError
 from phenorisk.simulate import simulate_extract
 from phenorisk.study import run_study, score_table, validate_model, write_cohort
 
-STUDY = """
-format_version = 1
-simulated = true
-[extract]
-folder = "extract"
-patients = { file = "patients.csv", patient = "patient_id", birth = "birth_date", columns = ["sex"] }
-deaths = { file = "deaths.csv", patient = "patient_id", time = "death_date" }
-eligible = { "Over 30" = "age > 30" }
-[extract.decisions]
-file = "encounters.csv"
-where = { type = "surgery" }
-patient = "patient_id"
-id = "encounter_id"
-time = "preop_visit"
-follow_up_from = "admitted"
-code = "planned_procedure"
-columns = ["referred"]
-[extract.events]
-diagnoses = { file = "diagnoses.csv", patient = "patient_id", time = "date", code = "code" }
-drugs = { file = "drugs.csv", patient = "patient_id", time = "date", code = "drug" }
-labs = { file = "labs.csv", patient = "patient_id", time = "date", code = "test", value = "value" }
-[extract.features]
-procedure = { source = "decisions" }
-dx = { source = "diagnoses" }
-rx = { source = "drugs" }
-lab = { source = "labs", take = "latest" }
-[extract.outcomes]
-complication = { source = "diagnoses", codes = ["410.71", "I21.4", "293.0", "F05", "486", "J18.9"], days = 30 }
-[audit]
-groups = ["sex"]
-[referral]
-slots_per_week = 2
-already_referred = "referred = 'yes'"
-[split]
-by = "patient"
-[model]
-n_components = 3
-n_jobs = 1
-[phenotypes]
-features = ["dx", "rx"]
-n_components = 3
-n_starts = 1
-n_jobs = 1
-"""
+STUDY = (Path(__file__).parents[1] / "stored" / "study.toml").read_text()
 
 
 def write(tables, folder):
