@@ -27,13 +27,16 @@ class CodeLists:
         for name, entries in lists.items():
             for entry in entries:
                 self._add(plain_code(entry), (name, entry))
+        self._sizes = sorted(set(map(len, self._prefixes)))
 
     def groups_of(self, code: str) -> list[str]:
         hits = [*self._exact.get(code, ())]
-        if self._prefixes:
-            hits += [hit for size in range(len(code) + 1) for hit in self._prefixes.get(code[:size], ())]
+        for size in self._sizes:
+            hits += self._prefixes.get(code[:size], ())
         hits += [hit for low, high, hit in self._ranges if self._is_between(code, low, high)]
         hits += [hit for pattern, hit in self._patterns if pattern.fullmatch(code)]
+        if not hits:
+            return []
         self.unused.difference_update(entry for _, entry in hits)
         return list(dict.fromkeys(name for name, _ in hits))
 

@@ -9,13 +9,12 @@ from collections.abc import Iterator
 
 from phenorisk.cohort.description import Coded
 from phenorisk.errors import InputError
-from phenorisk.tables.cells import tidy
+from phenorisk.tables.cells import code_of, tidy
 
 AMBIGUOUS, MALFORMED, SHORTENED, MISFILED, EMPTY = "ambiguous", "malformed", "shortened", "misfiled", "empty"
 DIAGNOSIS_SYSTEMS = ("icd", "icd9", "icd10")
 
 _MOST_WILDCARDS = 6
-_NO_CODE = frozenset({"", "null", "\\n", "<na>", "#n/a", "nan"})  # NA is sodium
 _ICD9 = re.compile(r"\d{3}\.?\d{0,2}|V\d\d\.?\d{0,2}|E(?:0[0-2]\d|030|[89]\d\d)\.?\d?", re.ASCII)
 _ICD10 = re.compile(r"(?!E9[1-9]\d)[A-Z]\d[0-9A-Z]\.?[0-9A-Z]{0,4}", re.ASCII)
 _SHORT = re.compile(r"\d\d?(?:\.\d+)?|\d{4,5}\.0", re.ASCII)
@@ -23,8 +22,7 @@ _VERSION = re.compile(r"(?:icd)?[ _-]?(?:0?(9)|(10))(?:\.0)?[ _-]?(?:cm|pcs|proc
 
 
 def plain_code(cell: str) -> str:
-    text = tidy(cell).casefold()
-    return "" if text in _NO_CODE else text
+    return (code_of(cell) or "").casefold()
 
 
 def wildcards(pattern: str) -> str:

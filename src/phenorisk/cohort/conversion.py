@@ -151,7 +151,7 @@ def _text(column: str, stored: str) -> str:
 
 
 def _trimmed(text: str) -> str:
-    return f"trim({text}, ' \t\u00a0')"
+    return f"trim({text})"
 
 
 def _is_filled(text: str) -> str:

@@ -5,7 +5,7 @@ import glob
 import os
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
@@ -154,11 +154,15 @@ class Files:
     def _stage_text(self, path: Path, names: list[str]) -> str:
         with _open_text(path) as (separator, line, header, rows):
             positions = _positions(header, names, path)
-            if line == 1:
-                try:
+            # DuckDB is quick. The row reader accepts more, and names the line that it cannot accept.
+            with suppress(duckdb.InvalidInputException):
+                if line == 1:
                     return self._read_csv(path, separator, len(header), positions)
-                except duckdb.InvalidInputException:
-                    pass  # The row reader accepts more, and names the line that it cannot accept.
+            with suppress(duckdb.InvalidInputException):
+                if line == 1 and separator == "\t":  # OMOP's vocabularies, for one, use tabs and never quote
+                    staged = self._read_csv(path, separator, len(header), positions, quote="")
+                    self.findings.warnings.append(f"{path.name}: its quotes do not pair up, so they are read as text.")
+                    return staged
             plain = self._private / "plain.csv"
             with plain.open("w", encoding="utf-8", newline="") as file:
                 writer = csv.writer(file)
@@ -166,15 +170,15 @@ class Files:
                 writer.writerows(["-", *(cells[j] for j in positions)] for cells in rows)
         return self._read_csv(plain, ",", len(names) + 1, list(range(1, len(names) + 1)))
 
-    def _read_csv(self, path: Path, separator: str, width: int, positions: list[int]) -> str:
+    def _read_csv(self, path: Path, separator: str, width: int, positions: list[int], quote: str = '"') -> str:
         """Nothing is sniffed or skipped: a row that does not fit the header is an error."""
         types = ", ".join(f"f{j}: 'VARCHAR'" for j in range(width))
         filled = ", ".join(f"nullif(trim(f{j}), '')" for j in range(width))
         return self.keep(
             f"SELECT {', '.join(f'f{j} AS c{k}' for k, j in enumerate(positions))} FROM read_csv({_path(path)}, "
-            f"columns = {{{types}}}, delim = {literal(separator)}, quote = '\"', escape = '\"', header = true, "
-            "auto_detect = false, strict_mode = true, hive_partitioning = false, buffer_size = 8000000, "
-            f"compression = '{'gzip' if path.suffix.lower() == '.gz' else 'none'}') "
+            f"columns = {{{types}}}, delim = {literal(separator)}, quote = '{quote}', escape = '{quote}', "
+            "header = true, auto_detect = false, strict_mode = true, hive_partitioning = false, "
+            f"buffer_size = 8000000, compression = '{'gzip' if path.suffix.lower() == '.gz' else 'none'}') "
             f"WHERE coalesce({filled}) IS NOT NULL"
         )
 

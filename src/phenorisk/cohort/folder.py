@@ -4,29 +4,36 @@ import re
 from difflib import get_close_matches
 from pathlib import Path, PurePath
 
+from phenorisk.cohort.codes import wildcards
 from phenorisk.errors import InputError, some_names
 
 _EXTENSION = re.compile(r"\.(?:csv|tsv|txt|psv|dat|parquet|pq|xlsx|xlsm|xlsb|xls|ods|xpt|sas7bdat)(?:\.gz)?$", re.I)
 
 
 def find_files(folder: Path, name: str) -> list[Path]:
-    """One file, or every table under a folder. Letter case and the extension count only where they settle a tie."""
+    """One file, or the shards under a folder or a name with *. Letter case and the extension only settle a tie."""
     if not folder.is_dir():
         raise InputError(f"The extract's folder {folder} does not exist, or is a file. Correct the path.")
-    found = folder
-    for part in PurePath(name).parts:
+    found, parts = folder, PurePath(name).parts
+    for depth, part in enumerate(parts, 1):
+        if "*" in part and depth == len(parts) and not (found / part).exists():
+            return _shards(found, part)
         found = found / part if (found / part).exists() else _match(found, part)
-    if found.is_file():
-        return [found]
+    return [found] if found.is_file() else _shards(found, "*")
+
+
+def _shards(folder: Path, pattern: str) -> list[Path]:
+    named = re.compile(wildcards(_stem(pattern)), re.DOTALL)
     shards = sorted(
         path
-        for path in found.rglob("*")
+        for path in folder.rglob("*")
         if path.is_file()
         and _EXTENSION.search(path.name)
-        and not any(part.startswith((".", "_", "~$")) for part in path.relative_to(found).parts)
+        and named.fullmatch(_stem(path.relative_to(folder).parts[0]))
+        and not any(part.startswith((".", "_", "~$")) for part in path.relative_to(folder).parts)
     )
     if not shards:
-        raise InputError(f"The folder {found} holds no CSV, Parquet, Excel or SAS file.")
+        raise InputError(f"The folder {folder} holds no CSV, Parquet, Excel or SAS file named {pattern!r}.")
     return shards
 
 

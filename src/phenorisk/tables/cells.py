@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from decimal import Decimal
 from typing import Any
 
@@ -12,6 +12,7 @@ import pandas as pd
 from phenorisk.errors import InputError
 
 MISSING_WORDS = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "\\n", ".", "?"})
+_NO_CODE = MISSING_WORDS - {"na"}
 FLAG_WORDS = {"0": 0, "no": 0, "n": 0, "f": 0, "1": 1, "yes": 1, "y": 1, "t": 1}
 _BOOLEAN_LABELS = {"false": "0", "true": "1"}
 
@@ -47,6 +48,13 @@ def label_of(cell: Any) -> str | None:
         number = float(cell)
         return str(int(number)) if number.is_integer() else repr(number)
     return str(cell)
+
+
+def code_of(cell: Any) -> str | None:
+    """A code's text. Unlike a label, 250.0 is not 250, and NA is sodium."""
+    if not isinstance(cell, str):
+        return label_of(cell)
+    return None if (text := tidy(cell)).casefold() in _NO_CODE else text
 
 
 def level_key(label: str) -> str:
@@ -89,13 +97,15 @@ def holds_numbers(dtype: Any) -> bool:
     return getattr(dtype, "subtype", dtype).kind in "biuf"
 
 
-def factorize(cells: Any, name: object) -> tuple[np.ndarray, list[str | None]]:
+def factorize(
+    cells: Any, name: object, read: Callable[[Any], str | None] = label_of
+) -> tuple[np.ndarray, list[str | None]]:
     """Each cell's position in a list of labels. Missing cells point at -1, where the list holds None."""
     try:
         codes, distinct = pd.factorize(cells)
     except TypeError:
         raise InputError(f"Column {name!r} holds lists or records. Give each cell one value, or drop it.") from None
-    return codes, [*map(label_of, distinct.tolist()), None]
+    return codes, [*map(read, distinct.tolist()), None]
 
 
 def labels_to_numbers(labels: Iterable[str | None], name: object) -> np.ndarray:

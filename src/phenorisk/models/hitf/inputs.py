@@ -11,7 +11,7 @@ from scipy import sparse
 from phenorisk.errors import SMALL_COUNT, InputError
 from phenorisk.models.hitf.records import Records
 from phenorisk.tables import as_frame, match_columns, to_labels, to_numbers
-from phenorisk.tables.cells import factorize, holds_numbers, label_of, level_key, number_of
+from phenorisk.tables.cells import code_of, factorize, holds_numbers, label_of, level_key, number_of
 from phenorisk.tables.frames import quoted
 from phenorisk.tables.kinds import is_named_like_id
 
@@ -237,8 +237,8 @@ def _as_long(frame: pd.DataFrame) -> pd.DataFrame | None:
 
 
 def _from_long(name: str, frame: pd.DataFrame, notes: list[str]) -> Table:
-    rows, patients = _distinct(frame.iloc[:, 0], str)
-    columns, items = _distinct(frame.iloc[:, 1], level_key)
+    rows, patients = _distinct(frame.iloc[:, 0], label_of, str)
+    columns, items = _distinct(frame.iloc[:, 1], code_of, level_key)
     counts = to_numbers(frame.iloc[:, 2]) if frame.shape[1] > 2 else np.ones(len(frame))
     _require_counts(counts)
     if (rows < 0).any():
@@ -255,11 +255,11 @@ def _from_long(name: str, frame: pd.DataFrame, notes: list[str]) -> Table:
     return Table(cells, patients, items, "long")
 
 
-def _distinct(column: pd.Series, key: Any) -> tuple[np.ndarray, pd.Index]:
+def _distinct(column: pd.Series, read: Any, key: Any) -> tuple[np.ndarray, pd.Index]:
     """Each cell's place among the sorted values, or -1. Spellings with one `key` are one value, so 7 is "7"."""
     if isinstance(column.dtype, np.dtype) and column.dtype.kind in "iu":
         return pd.factorize(column, sort=True)
-    codes, labels = factorize(column.array, column.name)
+    codes, labels = factorize(column.array, column.name, read)
     spellings = pd.Series(labels, dtype="str").dropna().sort_values()
     merged, keys = pd.factorize(spellings.map(key), sort=True)
     places = np.full(len(labels), -1)
@@ -345,7 +345,7 @@ def _align(tables: dict[str, Table], notes: list[str], *, must_overlap: bool) ->
 def _unite(labelled: dict[str, pd.Index], wide: list[str]) -> tuple[pd.Index, dict[str, np.ndarray]]:
     """All the patients, in the order of a wide view that has them all or else sorted, and each view's places."""
     stacked = pd.concat([index.to_flat_index().to_series() for index in labelled.values()], ignore_index=True)
-    codes, everyone = _distinct(stacked.rename("the patient ids"), str)
+    codes, everyone = _distinct(stacked.rename("the patient ids"), label_of, str)
     ends = np.cumsum([len(index) for index in labelled.values()])
     places = dict(zip(labelled, np.split(codes, ends[:-1]), strict=True))
     for name, rows in places.items():
@@ -382,4 +382,4 @@ def _match_items(cells: sparse.csr_array, table: Table, view: View, usable: np.n
 
 
 def _key(name: str) -> str:
-    return level_key(label_of(name) or name)
+    return level_key(name)
