@@ -15,7 +15,8 @@ def test_each_kind_of_model_answers_as_it_did():
     assert set(found) == {path.stem for path in FOLDER.glob("*.phenorisk")}
     for name, table in found.items():
         expected = pd.read_csv(FOLDER / f"{name}.expected.csv", dtype={"rank": "Int64"})
-        pd.testing.assert_frame_equal(table.reset_index(drop=True), expected, check_dtype=False, rtol=1e-3, atol=1e-5)
+        plain = table.reset_index(drop=True).rename_axis(columns=None)
+        pd.testing.assert_frame_equal(plain, expected, check_dtype=False, rtol=1e-3, atol=1e-5)
 
 
 def test_a_study_file_still_reads():
