@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from phenorisk.models.hitf.estimator import HITF
     from phenorisk.models.loading import load
     from phenorisk.numerics.runtime import Runtime
+    from phenorisk.tables.partitions import Partitions
 
 __all__ = [
     "GFA",
@@ -20,6 +21,7 @@ __all__ = [
     "FusedLogistic",
     "InputError",
     "InputWarning",
+    "Partitions",
     "Runtime",
     "load",
     "reproduce_per_patient_fusion",
@@ -33,6 +35,7 @@ _HOMES = {
     "FusedLogistic": "models.fusion.estimator",
     "InputError": "errors",
     "InputWarning": "errors",
+    "Partitions": "tables.partitions",
     "Runtime": "numerics.runtime",
     "load": "models.loading",
     "reproduce_per_patient_fusion": "models.fusion.per_patient.estimator",

@@ -1,14 +1,24 @@
 """The columns as a model stores them: proof against a mistyped value, and describing no few patients."""
 
+import warnings
 from dataclasses import replace
+from functools import partial
+from hashlib import sha256
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from phenorisk.errors import SMALL_COUNT, InputError
-from phenorisk.tables import Column, Schema, to_labels, to_numbers
+from phenorisk.errors import SMALL_COUNT, InputError, InputWarning
+from phenorisk.models.latent.cells import Cells
+from phenorisk.models.latent.stored import StoredCells, Table
+from phenorisk.numerics.cluster import hold_each
+from phenorisk.numerics.runtime import Mapper, slices
+from phenorisk.tables import Column, Partitions, Schema, to_labels, to_numbers
 from phenorisk.tables.cells import FLAG_WORDS, level_key
+from phenorisk.tables.frames import require_distinct
+
+_STRIP_CELLS = 10_000_000
 
 
 def learn_columns(
@@ -29,6 +39,47 @@ def learn_columns(
         else:
             notes.append(f"{column.name}: left out, because it varies in {SMALL_COUNT} patients or fewer.")
     return Schema(tuple(columns), tuple(notes))
+
+
+def learn_predictors(
+    table: pd.DataFrame | Partitions, kinds: dict[str, Any] | None, patients: np.ndarray | None, mapper: Mapper
+) -> Schema:
+    """`learn_columns`, which for partitions reads a few whole columns at a time."""
+    if isinstance(table, pd.DataFrame):
+        return learn_columns(table, kinds, patients)
+    strips = (table.columns[own] for own in _strips(len(table), len(table.columns)))
+    parts = hold_each(mapper, lambda names: learn_columns(table.read(names), kinds, patients), strips).get_states()
+    schema = Schema(sum((part.columns for part in parts), ()), sum((part.notes for part in parts), ()))
+    require_distinct(schema.flag_names + schema.number_names, "With a column for each category, the table")
+    return schema
+
+
+def encode(schema: Schema, table: pd.DataFrame | Partitions, warn: bool) -> Table:
+    """The table's cells. Those of partitions are encoded by whichever process needs them."""
+    if isinstance(table, pd.DataFrame):
+        return _encode(schema, table, warn)
+
+    def read(own: Schema, rows: np.ndarray | None = None) -> Cells:
+        return _encode(own, table.read([column.name for column in own.columns], rows), warn)
+
+    sources = np.r_[schema.flag_sources, schema.number_sources]
+    strips = [
+        (np.flatnonzero((own.start <= sources) & (sources < own.stop)), partial(read, Schema(schema.columns[own])))
+        for own in _strips(len(table), len(schema.columns))
+    ]
+    source = sha256(repr((table.files, table.stamps, schema)).encode()).hexdigest()
+    return StoredCells(partial(read, schema), (np.arange(len(table)),), read(schema, np.arange(0)), source, strips)
+
+
+def _encode(schema: Schema, frame: pd.DataFrame, warn: bool) -> Cells:
+    encoded = schema.encode(frame)
+    for note in encoded.notes if warn else ():
+        warnings.warn(note, InputWarning, stacklevel=7)
+    return Cells(encoded.flags, encoded.numbers)
+
+
+def _strips(n_rows: int, n_columns: int) -> list[slice]:
+    return slices(max(n_columns, 1), _STRIP_CELLS // n_rows + 1)
 
 
 def _rescaled(column: Column, values: np.ndarray, patients: np.ndarray | None) -> Column | None:

@@ -24,7 +24,7 @@ Part = np.ndarray | slice
 """A block's row numbers."""
 
 MAX_ATTEMPTS = 4
-_MESSAGE_BYTES = 2**26
+_MESSAGE_BYTES, _MESSAGE_BLOCKS = 2**26, 256
 _MAX_COPIED_BLOCKS = 64
 _ROUND_TRIP = 8
 """About how many blocks a thread gets through while a pass travels to a worker and back."""
@@ -81,7 +81,8 @@ def hold(
 ) -> Rows:
     """Blocks and their states, each from make(group, *each table's rows in that part). A group's parts are adjacent.
 
-    A table is an array, None, or anything whose `take(rows)` gives some of its rows.
+    A table is an array, None, or anything whose `take(rows)` gives some of its rows. If it has `load()`, the process
+    that makes its blocks calls that first.
     """
     if len(parts) == 1:  # Handing one block to a thread or a worker costs more than it saves.
         mapper = map
@@ -196,7 +197,7 @@ class ClusterRows:
             return _extend, self._name, _take(tables, _joined(rows)), cuts, [self.groups[n] for n in blocks]
 
         fullest = max(range(len(parts)), key=lambda block: len(np.r_[parts[block]]))
-        size = max(1, _MESSAGE_BYTES // len(pack(delivery([fullest]))))
+        size = min(_MESSAGE_BYTES // len(pack(delivery([fullest]))) + 1, _MESSAGE_BLOCKS)
         batches = ([own[first : first + size] for first in range(0, len(own), size)] for own in self._shares.values())
         for batch in zip_longest(*batches):
             yield {worker: delivery(blocks) for worker, blocks in zip(self._shares, batch, strict=True) if blocks}
@@ -237,6 +238,7 @@ def _take(tables: tuple, rows: Part) -> tuple:
 def _make_all(
     mapper: Mapper, make: Callable[..., Any], tables: tuple, parts: Sequence[Part], groups: Sequence[int]
 ) -> Iterator[tuple[Any, Any]]:
+    tables = tuple(table.load() if hasattr(table, "load") else table for table in tables)
     return mapper(lambda group, rows: make(group, *_take(tables, rows)), groups, parts)
 
 

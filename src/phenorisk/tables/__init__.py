@@ -5,12 +5,14 @@ from phenorisk.tables.columns import Column, Kind
 from phenorisk.tables.files import read_table
 from phenorisk.tables.frames import as_frame, match_columns
 from phenorisk.tables.kinds import guess_kind
+from phenorisk.tables.partitions import Partitions
 from phenorisk.tables.schema import Encoded, Schema
 
 __all__ = [
     "Column",
     "Encoded",
     "Kind",
+    "Partitions",
     "Schema",
     "as_frame",
     "guess_kind",

@@ -27,6 +27,7 @@ from phenorisk.models.hifm.recalibration import Recalibration
 from phenorisk.models.latent.cells import Cells, block_groups
 from phenorisk.models.latent.chains import Schedule
 from phenorisk.models.latent.diagnostics import judge
+from phenorisk.models.latent.stored import Table
 from phenorisk.models.settings import as_seed, require_choice, require_level, require_whole, storable
 from phenorisk.numerics.cluster import execute, map_rows
 from phenorisk.numerics.runtime import Mapper, Runtime
@@ -91,31 +92,39 @@ class HIFM(BaseEstimator):
         """Fit to predictors X and one or more outcomes y. NaN is a gap in either.
 
         `population` gives each row's population where X has no such column. `groups` gives patient ids.
+        X may be `Partitions`, whose rows a cluster's workers then read for themselves.
         """
         self.check_settings()
-        data = inputs.read_training(
-            X, y, self.population, population, groups, self.column_kinds, not self.direct_effects
-        )
         seed = as_seed(self.random_state)
-        stage, layer = execute(partial(self._fit_stages, data, seed, runtime or Runtime()), self.n_jobs, runtime)
-        self._fitted = Fitted(data.layout, stage, layer, data.notes, inputs.class_labels(data.layout, y))
+
+        def work(mapper: Mapper) -> Fitted:
+            settings = self.column_kinds, not self.direct_effects
+            data = inputs.read_training(X, y, self.population, population, groups, *settings, mapper)
+            stage, layer = self._fit_stages(data, seed, mapper, runtime or Runtime())
+            return Fitted(data.layout, stage, layer, data.notes, inputs.class_labels(data.layout, y))
+
+        self._fitted = execute(work, self.n_jobs, runtime)
         self.study_: dict[str, Any] = {}
         return self
 
     def _fit_stages(
-        self, data: inputs.Training, seed: int | None, runtime: Runtime, mapper: Mapper
+        self, data: inputs.Training, seed: int | None, mapper: Mapper, runtime: Runtime
     ) -> tuple[factor_stage.FactorStage, OutcomeLayer | None]:
         layout, cells, populations = data.layout, data.predictors, data.populations
         if layout.joint:
-            return self._fit_factors(layout.cells(cells, data.outcomes), populations, seed, mapper, runtime), None
-        terms = learn_terms(cells, layout.sources, layout.predictors.flag_names, data.patients)
-        stage = self._fit_factors(layout.cells(terms.clip(cells)), populations, seed, mapper, runtime)
+            return self._fit_factors(
+                cells.derive(layout.cells, data.outcomes), populations, seed, mapper, runtime
+            ), None
+        terms = learn_terms(
+            cells, len(populations), layout.sources, layout.predictors.flag_names, data.patients, mapper
+        )
+        stage = self._fit_factors(cells.derive(terms.clip).derive(layout.cells), populations, seed, mapper, runtime)
         terms = replace(terms, n_scores=stage.weights.shape[1])
         cohort = Cohort(cells, layout.sources, populations, data.outcomes, layout.binary, data.patients)
         return stage, fit_layer(terms, Bridge(stage, layout.sequences, terms), cohort, seed or 0, mapper, runtime)
 
     def _fit_factors(
-        self, cells: Cells, populations: np.ndarray, seed: int | None, mapper: Mapper, runtime: Runtime
+        self, cells: Table, populations: np.ndarray, seed: int | None, mapper: Mapper, runtime: Runtime
     ) -> factor_stage.FactorStage:
         k = min(self.n_components or default_components(cells.n_columns), max(1, cells.n_columns - 1))
         if self.inference == "variational":

@@ -14,6 +14,7 @@ from phenorisk.models.latent import variational_rows
 from phenorisk.models.latent.cells import Block, Cells, from_tiles, make_block
 from phenorisk.models.latent.chains import Schedule, run_chains
 from phenorisk.models.latent.checkpoint import Checkpoint, fingerprint
+from phenorisk.models.latent.stored import Table
 from phenorisk.numerics import packed
 from phenorisk.numerics.runtime import Mapper, Runtime
 
@@ -115,7 +116,7 @@ class FactorStage:
 
 
 def approximate(
-    cells: Cells,
+    cells: Table,
     populations: np.ndarray,
     k: int,
     share: bool,
@@ -132,14 +133,14 @@ def approximate(
         weights=fit.weights,
         active=active,
         similarity=float(fit.similarity),
-        n_flags=cells.flags.shape[1],
+        n_flags=cells.n_flags,
         settled=fit.settled,
         covariance=packed.pack(fit.covariance).astype(np.float32),
     ).tidied()
 
 
 def sample_posterior(
-    cells: Cells,
+    cells: Table,
     populations: np.ndarray,
     k: int,
     sampler: Sampler,
@@ -149,12 +150,12 @@ def sample_posterior(
     runtime: Runtime,
 ) -> FactorStage:
     """With no seed, a resumed fit takes the one in its checkpoint."""
-    checkpoint = Checkpoint(runtime, fingerprint((k, sampler, schedule, seed), (*cells, populations)))
+    checkpoint = Checkpoint(runtime, fingerprint((k, sampler, schedule, seed), (*cells.identity, populations)))
     guess = fit_variational(cells, populations, k, sampler.share_loadings, seed or 0, mapper, runtime)
     draws = run_chains(
         cells,
         populations,
-        partial(sampling.start_chain, guess, k, cells.flags.shape[1]),
+        partial(sampling.start_chain, guess, k, cells.n_flags),
         partial(sampling.sweep, sampler),
         sampling.observe,
         schedule,
@@ -173,7 +174,7 @@ def sample_posterior(
         weights=means["weights"],
         active=active,
         similarity=float(means["similarity"]),
-        n_flags=cells.flags.shape[1],
+        n_flags=cells.n_flags,
         laplace=sampler.laplace,
         draws=draws,
     ).tidied()

@@ -1,6 +1,5 @@
 """A user's tables as the arrays that HIFM's two stages read, and the names that go with them."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,11 +8,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from phenorisk.errors import SMALL_COUNT, InputError, InputWarning
-from phenorisk.models.inputs import learn_columns
+from phenorisk.errors import SMALL_COUNT, InputError
+from phenorisk.models.inputs import encode, learn_columns, learn_predictors
 from phenorisk.models.latent.cells import MISSING, Cells
 from phenorisk.models.latent.sequences import Sequences
-from phenorisk.tables import Encoded, Schema, as_frame, match_columns, to_labels
+from phenorisk.models.latent.stored import Table
+from phenorisk.numerics.runtime import Mapper
+from phenorisk.tables import Partitions, Schema, as_frame, match_columns, to_labels
 from phenorisk.tables.cells import level_key, to_levels
 
 ONE_POPULATION = "all"
@@ -86,7 +87,7 @@ class Layout:
 @dataclass(frozen=True)
 class Training:
     layout: Layout
-    predictors: Cells
+    predictors: Table
     outcomes: np.ndarray
     """(row, outcome): 0 or 1, or standardised; NaN where unknown."""
     populations: np.ndarray
@@ -96,27 +97,35 @@ class Training:
 
 
 def read_training(
-    X: Any, Y: Any, column: str | None, population: Any, groups: Any, kinds: dict[str, Any] | None, joint: bool
+    X: Any,
+    Y: Any,
+    column: str | None,
+    population: Any,
+    groups: Any,
+    kinds: dict[str, Any] | None,
+    joint: bool,
+    mapper: Mapper = map,
 ) -> Training:
-    frame, outcome_frame = as_frame(X), as_frame(Y, prefix="y")
+    frame, outcome_frame = _as_table(X), as_frame(Y, prefix="y")
     _require_same_rows(X, Y, len(frame), len(outcome_frame), "Y")
-    labels, width = _population_labels(X, frame, column, population), frame.shape[1]
+    labels, width = _population_labels(X, frame, column, population), len(frame.columns)
     patients = _patient_codes(X, groups, len(frame))
-    frame = frame if column is None else frame.drop(columns=column, errors="ignore")
-    if shared := [name for name in outcome_frame if name in frame]:
+    frame = frame.drop(columns=[column]) if column is not None and column in frame.columns else frame
+    if shared := [name for name in outcome_frame if name in frame.columns]:
         raise InputError(f"X holds the outcome {shared[0]!r}. Drop it from X: a model must not see its own answer.")
-    if unknown := set(kinds or ()) - {*frame, *outcome_frame, column}:
+    if unknown := set(kinds or ()) - {*frame.columns, *outcome_frame, column}:
         raise InputError(f"column_kinds names {sorted(unknown, key=str)}, which neither X nor Y has.")
-    _require_at_most(frame.shape[1], MAX_COLUMNS, "predictors")
+    _require_at_most(len(frame.columns), MAX_COLUMNS, "predictors")
     _require_at_most(outcome_frame.shape[1], MAX_OUTCOMES, "outcomes")
     names, codes = _learn_populations(labels, np.arange(len(frame)) if patients is None else patients)
-    schema, outcome_schema = learn_columns(frame, kinds, patients), learn_columns(outcome_frame, kinds, patients, True)
+    schema = learn_predictors(frame, kinds, patients, mapper)
+    outcome_schema = learn_columns(outcome_frame, kinds, patients, True)
     if not schema.columns or not outcome_schema.columns:
         raise InputError("The model needs at least one outcome, and one predictor that is neither constant nor empty.")
     _require_at_most(len(schema.flag_names) + len(schema.number_names), MAX_COLUMNS, "predictors and category levels")
 
-    encoded = schema.encode(frame)
-    sequences = Sequences(len(schema.flag_names), [] if joint else _levels_by_frequency(schema, encoded))
+    cells = encode(schema, frame, warn=False)
+    sequences = Sequences(len(schema.flag_names), [] if joint else _levels_by_frequency(schema, cells, mapper))
     layout = Layout(schema, outcome_schema, names, joint, sequences, width)
     outcomes = outcome_values(layout, outcome_frame)
     notes = [
@@ -127,7 +136,7 @@ def read_training(
     ]
     if joint and patients is not None:
         notes.append("Patients repeat, but this model treats rows as independent, so its intervals are too narrow.")
-    return Training(layout, Cells(encoded.flags, encoded.numbers), outcomes, codes, patients, tuple(notes))
+    return Training(layout, cells, outcomes, codes, patients, tuple(notes))
 
 
 def outcome_values(layout: Layout, Y: Any) -> np.ndarray:
@@ -157,12 +166,12 @@ def class_labels(layout: Layout, y: Any) -> list[Any] | None:
     return [labels[events == value].iloc[:1].tolist()[0] for value in (0, 1)]
 
 
-def read_new(layout: Layout, X: Any, column: str | None, population: Any) -> tuple[Cells, np.ndarray, pd.Index]:
+def read_new(layout: Layout, X: Any, column: str | None, population: Any) -> tuple[Table, np.ndarray, pd.Index]:
     """Predictors, population codes and row labels. Columns that the model was not fitted on are never read."""
-    frame = as_frame(X)
+    frame = _as_table(X)
     if len(frame) == 0:
         raise InputError("The table has no rows.")
-    if not hasattr(type(X), "columns") and frame.shape[1] != layout.width:
+    if not hasattr(type(X), "columns") and isinstance(frame, pd.DataFrame) and frame.shape[1] != layout.width:
         raise InputError(f"X has {frame.shape[1]:,} unnamed columns, but the model was fitted on {layout.width:,}.")
     labels = _population_labels(X, frame, column, population)
     if labels is None and layout.populations != (ONE_POPULATION,):
@@ -173,10 +182,12 @@ def read_new(layout: Layout, X: Any, column: str | None, population: Any) -> tup
             f"The model does not know the population {labels[codes < 0].iloc[0]!r}. It was fitted on "
             f"{', '.join(map(repr, layout.populations))}. Relabel those rows, or refit with that population."
         )
-    encoded = layout.predictors.encode(frame)
-    for note in encoded.notes:
-        warnings.warn(note, InputWarning, stacklevel=4)
-    return Cells(encoded.flags, encoded.numbers), codes, frame.index
+    index = pd.RangeIndex(len(frame)) if isinstance(frame, Partitions) else frame.index
+    return encode(layout.predictors, frame, warn=True), codes, index
+
+
+def _as_table(X: Any) -> pd.DataFrame | Partitions:
+    return X if isinstance(X, Partitions) else as_frame(X)
 
 
 def _require_at_most(count: int, limit: int, what: str) -> None:
@@ -203,11 +214,14 @@ def _one_column(X: Any, values: Any, n_rows: int, name: str) -> pd.Series:
     return labels
 
 
-def _population_labels(X: Any, frame: pd.DataFrame, column: str | None, population: Any) -> pd.Series | None:
+def _population_labels(
+    X: Any, frame: pd.DataFrame | Partitions, column: str | None, population: Any
+) -> pd.Series | None:
     if population is not None:
         return _one_column(X, population, len(frame), "population")
     if column is not None:
-        return _one_column(None, match_columns(frame, [column]), len(frame), f"The population column {column!r}")
+        values = frame.read([column]) if isinstance(frame, Partitions) else match_columns(frame, [column])
+        return _one_column(None, values, len(frame), f"The population column {column!r}")
     return None
 
 
@@ -239,10 +253,12 @@ def _patient_codes(X: Any, groups: Any, n_rows: int) -> np.ndarray | None:
     return codes if len(ids) < n_rows else None
 
 
-def _levels_by_frequency(schema: Schema, encoded: Encoded) -> list[list[int]]:
-    categories = (j for j, column in enumerate(schema.columns) if column.kind == "categorical")
+def _levels_by_frequency(schema: Schema, cells: Table, mapper: Mapper) -> list[list[int]]:
+    if not (categories := [j for j, column in enumerate(schema.columns) if column.kind == "categorical"]):
+        return []
+    counts = cells.by_column(lambda own, _: np.r_[(own.flags == 1).sum(axis=0), np.zeros(own.numbers.shape[1])], mapper)
     levels = (np.flatnonzero(schema.flag_sources == j) for j in categories)
-    return [flags[np.argsort((encoded.flags[:, flags] == 1).sum(axis=0), kind="stable")].tolist() for flags in levels]
+    return [flags[np.argsort(counts[flags], kind="stable")].tolist() for flags in levels]
 
 
 def _forget_wild_outcomes(layout: Layout, outcomes: np.ndarray) -> list[str]:

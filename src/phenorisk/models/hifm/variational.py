@@ -15,6 +15,7 @@ from phenorisk.models.latent import variational_rows
 from phenorisk.models.latent.cells import Block, Cells, make_blocks
 from phenorisk.models.latent.evidence import unsupported_factors
 from phenorisk.models.latent.start import principal_start
+from phenorisk.models.latent.stored import Table
 from phenorisk.numerics import packed
 from phenorisk.numerics.runtime import Mapper, Runtime
 
@@ -58,7 +59,7 @@ class Approximation:
 
 
 def fit_variational(
-    cells: Cells,
+    cells: Table,
     populations: np.ndarray,
     k: int,
     share: bool,
@@ -74,9 +75,10 @@ def fit_variational(
     sample = np.sort(np.concatenate([rows[:_WARM_UP_ROWS] for rows in members]))
     if 2 * len(sample) > len(populations):
         sample = np.arange(len(populations))
-    fit = _first_guess(cells.take(sample), len(sizes), k, share, rng)
+    sampled = cells.take(sample).load()
+    fit = _first_guess(sampled, len(sizes), k, share, rng)
     fit.keep_weak = keep_weak
-    _converge(fit, cells.take(sample), populations[sample], sizes, mapper, runtime, "Finding factors")
+    _converge(fit, sampled, populations[sample], sizes, mapper, runtime, "Finding factors")
     if len(sample) < len(populations):
         _converge(fit, cells, populations, sizes, mapper, runtime, "Refining factors")
     return fit
@@ -102,7 +104,7 @@ def _first_guess(cells: Cells, n_populations: int, k: int, share: bool, rng: np.
 
 def _converge(
     fit: Approximation,
-    cells: Cells,
+    cells: Table,
     populations: np.ndarray,
     sizes: np.ndarray,
     mapper: Mapper,

@@ -1,12 +1,15 @@
 """The data as the factor kernels read it: tiles of (column, row) that stay in cache through a whole step."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from phenorisk.numerics.cluster import hold
 from phenorisk.numerics.runtime import Mapper, Rows
+
+if TYPE_CHECKING:
+    from phenorisk.models.latent.stored import Table
 
 TILE = 128
 """Rows in a tile. Every tile is padded to this, so a row meets the same arithmetic alone or in any batch."""
@@ -24,11 +27,36 @@ class Cells(NamedTuple):
     numbers: np.ndarray
 
     @property
+    def n_flags(self) -> int:
+        return self.flags.shape[1]
+
+    @property
     def n_columns(self) -> int:
         return self.flags.shape[1] + self.numbers.shape[1]
 
     def take(self, rows: np.ndarray | slice) -> "Cells":
         return Cells(self.flags[rows], self.numbers[rows])
+
+    # `StoredCells` does the following without reading the whole table.
+
+    @property
+    def identity(self) -> tuple[np.ndarray, ...]:
+        """What a checkpoint knows the table by."""
+        return self
+
+    def load(self) -> "Cells":
+        return self
+
+    def derive(self, change: Callable[..., "Cells"], *more: np.ndarray) -> "Cells":
+        """change(cells, *more), which treats each row alone. Each of `more` has an entry for each row."""
+        return change(self, *more)
+
+    def by_column(self, describe: "Describe", mapper: Mapper) -> np.ndarray:
+        return describe(self, np.arange(self.n_columns))
+
+
+Describe = Callable[[Cells, np.ndarray], np.ndarray]
+"""describe(all rows of some columns, those columns' numbers) -> (column, ...). It treats each column alone."""
 
 
 class Block(NamedTuple):
@@ -69,7 +97,7 @@ def block_groups(groups: np.ndarray) -> tuple[list[np.ndarray], list[int]]:
     return parts, [int(groups[rows[0]]) for rows in parts]
 
 
-def make_blocks(cells: Cells, groups: np.ndarray, start: Callable[[Block, int], Any], mapper: Mapper) -> Rows:
+def make_blocks(cells: "Table", groups: np.ndarray, start: Callable[[Block, int], Any], mapper: Mapper) -> Rows:
     """Cut a table into blocks, each with the state that `start(block, group)` gives it."""
 
     def make(group: int, own: Cells) -> tuple[Block, Any]:

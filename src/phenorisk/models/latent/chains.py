@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from phenorisk.models.latent.cells import BLOCK, Block, Cells, make_blocks
+from phenorisk.models.latent.cells import BLOCK, Block, make_blocks
 from phenorisk.models.latent.checkpoint import Checkpoint
 from phenorisk.models.latent.sampled_rows import RowState
+from phenorisk.models.latent.stored import Table
 from phenorisk.numerics.cluster import hold_each, prefers_copies
 from phenorisk.numerics.runtime import Mapper, Runtime, SamplerRows, keys
 
@@ -34,7 +35,7 @@ class Schedule:
         return range(self.n_warmup, self.n_warmup + self.n_draws, -(-self.n_draws // room) | 1)
 
 
-def sampler_rows(cells: Cells, groups: np.ndarray, start: RowStart, mapper: Mapper, runtime: Runtime) -> SamplerRows:
+def sampler_rows(cells: Table, groups: np.ndarray, start: RowStart, mapper: Mapper, runtime: Runtime) -> SamplerRows:
     """The rows of one chain, of either model."""
     return make_blocks(cells, groups, start, mapper)
 
@@ -59,7 +60,7 @@ class Chain:
 
 
 def run_chains(
-    cells: Cells,
+    cells: Table,
     groups: np.ndarray,
     start: Callable[[np.random.Generator], tuple[RowStart, Any]],
     sweep: Callable[[SamplerRows, Any, np.ndarray, int], None],

@@ -13,6 +13,7 @@ from phenorisk.models.hifm.layer.reference import reference_patients
 from phenorisk.models.hifm.layer.solver import Solver
 from phenorisk.models.hifm.layer.terms import Rows, Terms
 from phenorisk.models.latent.cells import Cells, block_groups
+from phenorisk.models.latent.stored import Table
 from phenorisk.numerics.cluster import hold
 from phenorisk.numerics.runtime import Mapper, Runtime
 from phenorisk.numerics.runtime import Rows as HeldRows
@@ -24,7 +25,7 @@ _ROUGH, _FINE = 0.03, 0.005
 
 
 class Cohort(NamedTuple):
-    cells: Cells
+    cells: Table
     sources: np.ndarray
     """Each plain column's predictor."""
     populations: np.ndarray
@@ -75,7 +76,7 @@ def fit_layer(
     settled = solver.converge(_FINE)
     errors = solver.draw_errors(passes.N_DRAWS, None if patients is None else repeats.shared_errors(solver, rng), rng)
     runtime.report("Fitting outcomes", n_stages, n_stages)
-    reference = reference_patients(terms.clip(cells), sources, populations)
+    reference = reference_patients(cells, terms.limits, sources, populations, mapper)
     gap_weights, left_out = np.zeros((len(reference), len(sources), len(binary))), solver.shrinkage.left_out_variance()
     layer = OutcomeLayer(
         terms, solver.effects, solver.estimate, errors, left_out, reference, gap_weights, binary, settled

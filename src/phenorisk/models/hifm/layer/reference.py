@@ -1,32 +1,45 @@
 """The reference patient, from whom coefficients and reasons are measured."""
 
+from functools import partial
+
 import numpy as np
 
 from phenorisk.errors import SMALL_COUNT
 from phenorisk.models.latent.cells import Cells
+from phenorisk.models.latent.stored import Table
+from phenorisk.numerics.runtime import Mapper
 
 
-def reference_patients(cells: Cells, sources: np.ndarray, populations: np.ndarray) -> np.ndarray:
+def reference_patients(
+    cells: Table, limits: np.ndarray, sources: np.ndarray, populations: np.ndarray, mapper: Mapper
+) -> np.ndarray:
     """(population, 2, plain column): a typical patient, and how far each number is moved to measure its effect.
 
     The patient has the population's mean of each number and its most common value of each flag. A category's level is
     the whole cohort's most common, so that populations' coefficients can be compared.
     Means and steps are rounded, so that they give away no patient's value.
     """
-    n_flags, present = cells.flags.shape[1], (cells.flags == 1).sum(axis=0)
-    references = np.zeros((populations.max() + 1, 2, cells.n_columns))
-    for population, (typical, step) in enumerate(references):
+    references = cells.by_column(partial(_describe, limits, populations), mapper).transpose(1, 2, 0).copy()
+    present, absent = references[..., : cells.n_flags].swapaxes(0, 1).copy()
+    references[:, 0, : cells.n_flags], references[:, 1, : cells.n_flags] = present > absent, 1
+    for source in np.flatnonzero(np.bincount(sources) > 1):
+        levels = np.flatnonzero(sources == source)
+        references[:, 0, levels] = levels == levels[present[:, levels].sum(axis=0).argmax()]
+    return references
+
+
+def _describe(limits: np.ndarray, populations: np.ndarray, cells: Cells, columns: np.ndarray) -> np.ndarray:
+    """(column, population, 2): how often a flag is present and absent, or a clipped number's mean and step."""
+    n_flags, found = cells.n_flags, np.zeros((populations.max() + 1, 2, cells.n_columns))
+    for population, (typical, step) in enumerate(found):
         flags, numbers = cells.take(populations == population)
-        typical[:n_flags] = (flags == 1).sum(axis=0) > (flags == 0).sum(axis=0)
-        for source in np.flatnonzero(np.bincount(sources) > 1):
-            levels = np.flatnonzero(sources == source)
-            typical[levels] = levels == levels[present[levels].argmax()]
+        numbers = numbers.clip(*limits[:, columns[n_flags:]])
+        typical[:n_flags], step[:n_flags], step[n_flags:] = (flags == 1).sum(axis=0), (flags == 0).sum(axis=0), 1
         known = (np.abs(numbers - np.fmin.reduce(numbers)) > 0).sum(axis=0) > SMALL_COUNT
         known &= (np.abs(numbers - np.fmax.reduce(numbers)) > 0).sum(axis=0) > SMALL_COUNT
-        step[:] = 1
         typical[n_flags:][known] = np.nanmean(numbers[:, known], axis=0).round(1)
         step[n_flags:][known] = np.maximum(np.nanstd(numbers[:, known], axis=0).round(1), 0.1)
-    return references
+    return found.transpose(2, 0, 1)
 
 
 def as_cells(plain: np.ndarray, n_flags: int) -> Cells:

@@ -8,7 +8,7 @@ Every panel starts with a constant.
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
@@ -17,7 +17,9 @@ from scipy import sparse
 
 from phenorisk.errors import SMALL_COUNT
 from phenorisk.models.hifm.layer import curves
-from phenorisk.models.latent.cells import MISSING, Cells
+from phenorisk.models.latent.cells import Cells
+from phenorisk.models.latent.stored import Table
+from phenorisk.numerics.runtime import Mapper
 
 MAX_HEAD, MAX_TAIL = 400, 1000
 MAX_CURVES, MAX_GAP_FLAGS, MAX_FAMILIES = 60, 100, 60
@@ -150,39 +152,54 @@ class Terms:
         return panels
 
 
-def unusual_counts(cells: Cells) -> tuple[np.ndarray, np.ndarray]:
-    """Each plain column's usual value, and how many rows differ from it."""
+def _describe(patients: np.ndarray | None, cells: Cells, _: np.ndarray) -> np.ndarray:
+    """For each column: its usual value, how many rows differ from that, how many are gaps, and a number's knots."""
     present, absent = (cells.flags == 1).sum(axis=0), (cells.flags == 0).sum(axis=0)
     medians = np.array([np.nanmedian(column) for column in cells.numbers.T])
     differing = (np.abs(cells.numbers - medians) > 0).sum(axis=0)
     tied = (cells.numbers == medians).sum(axis=0) > SMALL_COUNT
-    return np.r_[present > absent, np.where(tied, medians, 0)], np.r_[np.minimum(present, absent), differing]
+    knots = np.zeros((cells.n_columns, curves.N_KNOTS))
+    for own, column in zip(knots[cells.n_flags :], cells.numbers.T, strict=True):
+        own[:] = curves.learn_knots(once_a_patient(column, patients))
+    usual, spread = np.r_[present > absent, np.where(tied, medians, 0)], np.r_[np.minimum(present, absent), differing]
+    n_gaps = np.r_[len(cells.flags) - present - absent, np.isnan(cells.numbers).sum(axis=0)]
+    return np.column_stack([usual, spread, n_gaps, knots])
 
 
-def learn_terms(cells: Cells, sources: np.ndarray, flag_names: Sequence[str], patients: np.ndarray | None) -> Terms:
+def _learn_bends(knots: dict[int, np.ndarray], cells: Cells, columns: np.ndarray) -> np.ndarray:
+    bends = np.zeros((len(columns), curves.N_BENDS, curves.N_KNOTS))
+    for place in np.flatnonzero(np.isin(columns, list(knots))):
+        bends[place] = curves.learn_bends(knots[columns[place]], _thinned(cells.numbers[:, place - cells.n_flags]))
+    return bends
+
+
+def learn_terms(
+    cells: Table,
+    n_rows: int,
+    sources: np.ndarray,
+    flag_names: Sequence[str],
+    patients: np.ndarray | None,
+    mapper: Mapper,
+) -> Terms:
     """`sources` gives each plain column's predictor, which a category's levels have in common."""
-    n_rows, n_flags = cells.flags.shape
-    usual, spread = unusual_counts(cells)
+    n_flags, described = cells.n_flags, cells.by_column(partial(_describe, patients), mapper)
+    (usual, spread, n_gaps), knots = described[:, :3].T, described[:, 3:]
     ranked = np.argsort(-spread, kind="stable")
     head, tail = ranked[:MAX_HEAD], ranked[MAX_HEAD:]
-    knots = np.array([curves.learn_knots(once_a_patient(column, patients)) for column in cells.numbers.T]).reshape(
-        -1, curves.N_KNOTS
-    )
-    curved = [j for j in head if j >= n_flags and len(np.unique(knots[j - n_flags, 1:-1])) > 2][:MAX_CURVES]
-    bends = [curves.learn_bends(knots[j - n_flags], _thinned(cells.numbers[:, j - n_flags])) for j in curved]
-    n_gaps = np.r_[(cells.flags == MISSING).sum(axis=0), np.isnan(cells.numbers).sum(axis=0)]
+    curved = np.array([j for j in head if j >= n_flags and len(np.unique(knots[j, 1:-1])) > 2][:MAX_CURVES], int)
+    bends = cells.by_column(partial(_learn_bends, {j: knots[j] for j in curved}), mapper)
     firsts = np.unique(sources, return_index=True)[1]
     gapped = firsts[np.argsort(-n_gaps[firsts], kind="stable")][:MAX_GAP_FLAGS]
     densities = [spread[tail[start : start + MAX_TAIL]].mean() / n_rows for start in range(0, len(tail), MAX_TAIL)]
     return Terms(
-        limits=np.hstack([np.tile([[0.0], [1.0]], n_flags), knots[:, [0, -1]].T]).astype(np.float32),
+        limits=np.hstack([np.tile([[0.0], [1.0]], n_flags), knots[n_flags:, [0, -1]].T]).astype(np.float32),
         head=head,
         tail=tail,
         tail_origin=usual[tail],
         tail_is_sparse=np.array(densities) < _SPARSE_BELOW,
-        curved=np.array(curved, int),
-        knots=knots[np.array(curved, int) - n_flags],
-        bends=np.array(bends).reshape(-1, curves.N_BENDS, curves.N_KNOTS),
+        curved=curved,
+        knots=knots[curved],
+        bends=bends[curved],
         gapped=gapped[n_gaps[gapped] > SMALL_COUNT],
         families=_families(flag_names, np.bincount(sources)[sources[:n_flags]] == 1, spread[:n_flags]),
         n_scores=0,
