@@ -135,6 +135,29 @@ def test_an_address_gives_a_client_or_a_clear_error(client, monkeypatch):
             FITS["HITF"](300, Runtime(client=wrong))
 
 
+def test_a_worker_with_another_version_is_refused(runtime, monkeypatch):
+    monkeypatch.setattr(workers, "_source_digest", lambda: "other code")
+    with pytest.raises(InputError, match=r"worker tcp://.* cannot run this phenorisk \(it has another version"):
+        FITS["HITF"](300, runtime)
+
+
+def test_a_worker_that_dies_in_the_middle_of_a_step_has_it_applied_once(runtime):
+    victim = min(runtime.client.run(os.getpid).values())
+
+    def step(_, state, fatal, key):
+        state += 1
+        if fatal and os.getpid() == victim:
+            os.kill(victim, signal.SIGKILL)
+        return state, (state,)
+
+    def work(mapper):
+        rows = cluster.hold(mapper, lambda *_: (None, np.zeros(1)), (None,), slices(4, 1), [0] * 4)
+        return [rows.run(step, [done == 1])[0][0].item() for done in range(3)]
+
+    with pytest.warns(RuntimeWarning, match="worker was lost"):
+        assert cluster.execute(work, 1, runtime) == [4, 8, 12]
+
+
 def test_dask_is_needed_only_for_a_cluster():
     script = """
 import sys

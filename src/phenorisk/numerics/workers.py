@@ -5,11 +5,14 @@ updates rows in place runs exactly once, and no row reaches a worker's disk or l
 """
 
 import gc
+import hashlib
 import pickle
 import traceback
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 from phenorisk.errors import InputError, WorkerLostError
@@ -37,6 +40,18 @@ def open_client(address: str) -> Client:
         raise InputError(
             f"No Dask scheduler answers at {address!r} ({error}). Start one, or check the address: tcp://HOST:PORT."
         ) from error
+
+
+@cache
+def _source_digest() -> str:
+    files = sorted(Path(__file__).parents[1].rglob("*.py"))
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+
+
+def _open_host(n_threads: int, digest: str) -> "Host":
+    if digest != _source_digest():
+        raise InputError("it has another version")
+    return Host(n_threads)
 
 
 class Host:
@@ -76,7 +91,8 @@ class Workers:
         self._client, sizes = client, client.nthreads()
         self.n_threads = sum(sizes.values())
         self._leases = {
-            address: client.submit(Host, count, actor=True, workers=[address]) for address, count in sizes.items()
+            address: client.submit(_open_host, count, _source_digest(), actor=True, workers=[address])
+            for address, count in sizes.items()
         }
         with client.as_current():
             self._hosts = [Actor(Host, address, lease.key) for address, lease in self._leases.items()]
@@ -89,7 +105,9 @@ class Workers:
     def wait_until_ready(self) -> None:
         for address, lease in self._leases.items():
             if error := self._patiently(lease.exception):
-                raise InputError(f"The Dask worker {address} cannot run phenorisk ({error}). Install it there.")
+                raise InputError(
+                    f"The Dask worker {address} cannot run this phenorisk ({error}). Install the same there."
+                )
 
     def exchange(self, rounds: Iterable[Mapping[int, Order]]) -> list[Any]:
         """Send each round's orders to their workers, a round at a time. Returns the last round's results."""
