@@ -11,7 +11,7 @@ from phenorisk.storage import ModelFile, read_model
 
 Model = FusedLogistic | GFA | HIFM | HITF
 
-_KINDS: dict[str, type[Model]] = {"fusion": FusedLogistic, "gfa": GFA, "hifm": HIFM, "hitf": HITF}
+_KINDS: dict[str, type[Model]] = {model._kind: model for model in (FusedLogistic, GFA, HIFM, HITF)}
 
 
 def load(path: str | os.PathLike[str]) -> Model:

@@ -1,28 +1,26 @@
 """FusedLogistic as a scikit-learn estimator."""
 
 import copy
-import os
 from collections import Counter
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import ClassifierMixin
 from sklearn.metrics import adjusted_rand_score
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted
 
 from phenorisk.errors import InputError
+from phenorisk.models.estimator import Estimator, Parts
 from phenorisk.models.fusion import inputs, results, tree
 from phenorisk.models.fusion.candidates import Fusion
 from phenorisk.models.fusion.conclusion import conclude
 from phenorisk.models.fusion.fitted import Fitted
 from phenorisk.models.fusion.inference import PATIENTS, ROWS
 from phenorisk.models.fusion.search import Question, search
-from phenorisk.models.settings import as_seed, require_choice, require_whole, storable
+from phenorisk.models.settings import as_seed, require_choice, require_whole
 from phenorisk.numerics.runtime import Runtime, threads
-from phenorisk.storage import ModelFile, write_model
 from phenorisk.tables import Kind, Schema
 from phenorisk.tables.frames import loose
 
@@ -32,7 +30,7 @@ if TYPE_CHECKING:
 MAX_SPLITS = 1_000
 
 
-class FusedLogistic(ClassifierMixin, BaseEstimator):
+class FusedLogistic(ClassifierMixin, Estimator[Fitted]):
     """Logistic regression that finds the subgroups in which a risk factor's odds ratio differs, and tests them.
 
     Parameters
@@ -49,6 +47,8 @@ class FusedLogistic(ClassifierMixin, BaseEstimator):
     n_jobs : threads for `stability`; None uses every core. The result does not depend on it.
     random_state : the seed of the split into halves. Trying seeds until one confirms subgroups voids the test.
     """
+
+    _kind, _from_parts = "fusion", Fitted.from_parts
 
     def __init__(
         self,
@@ -202,24 +202,8 @@ class FusedLogistic(ClassifierMixin, BaseEstimator):
         model._fitted = self._model.shareable()
         return model
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a file that `phenorisk.load` reads. It holds no patient's row, id or scores."""
-        metadata, arrays = self._model.shareable().to_parts()
-        write_model(path, ModelFile("fusion", metadata | {"settings": storable(self.get_params())}, arrays))
-
-    @classmethod
-    def _from_file(cls, stored: ModelFile) -> Self:
-        model = cls(**stored.metadata["settings"])
-        model._fitted = Fitted.from_parts(stored.metadata, stored.arrays)
-        return model
-
-    @property
-    def _model(self) -> Fitted:
-        check_is_fitted(self)
-        return self._fitted
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_fitted")
+    def _to_parts(self) -> Parts:
+        return self._model.shareable().to_parts()
 
     @property
     def n_subgroups_(self) -> int:

@@ -1,6 +1,5 @@
 """GFA as a scikit-learn estimator."""
 
-import os
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
@@ -8,11 +7,11 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 import numpy as np
 import pandas as pd
 from pandas.api.types import is_list_like
-from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.base import TransformerMixin
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted
 
 from phenorisk.errors import InputError
+from phenorisk.models.estimator import Estimator, Parts
 from phenorisk.models.gfa import fitting, inputs, results
 from phenorisk.models.gfa.direct import fit_direct_effects
 from phenorisk.models.gfa.fitted import Fitted
@@ -22,7 +21,6 @@ from phenorisk.models.latent.diagnostics import judge
 from phenorisk.models.settings import as_seed, require_choice, require_level, require_whole, storable
 from phenorisk.numerics.cluster import execute, map_rows
 from phenorisk.numerics.runtime import Mapper, Runtime, slices
-from phenorisk.storage import ModelFile, write_model
 from phenorisk.tables import Kind, Schema
 
 if TYPE_CHECKING:
@@ -44,7 +42,7 @@ class Interval(NamedTuple):
     high: pd.DataFrame
 
 
-class GFA(TransformerMixin, BaseEstimator):
+class GFA(TransformerMixin, Estimator[Fitted]):
     """Group factor analysis: which patterns span several tables of the same patients, and which live in one.
 
     Every method takes X as {name: table}, or as one table that `views` cuts up. NaN is a gap.
@@ -61,6 +59,8 @@ class GFA(TransformerMixin, BaseEstimator):
     n_jobs : threads; None uses every core. The result does not depend on it.
     random_state : a seed.
     """
+
+    _kind, _from_parts = "gfa", Fitted.from_parts
 
     def __init__(
         self,
@@ -253,30 +253,13 @@ class GFA(TransformerMixin, BaseEstimator):
             raise InputError(f"factors must name two of the fit's {self.n_components_} factors, counted from 1.")
         return plot_scores(self.transform(X).iloc[:, [factor - 1 for factor in factors]], colour)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a file that `phenorisk.load` reads. It holds no patient's row, id or scores."""
+    def _to_parts(self) -> Parts:
         metadata, arrays = self._model.to_parts()
         views = self.views and {name: pd.Index(columns).tolist() for name, columns in self.views.items()}
-        write_model(
-            path, ModelFile("gfa", metadata | {"settings": storable(self.get_params()) | {"views": views}}, arrays)
-        )
-
-    @classmethod
-    def _from_file(cls, stored: ModelFile) -> Self:
-        model = cls(**stored.metadata["settings"])
-        model._fitted = Fitted.from_parts(stored.metadata, stored.arrays)
-        return model
+        return metadata | {"settings": storable(self.get_params()) | {"views": views}}, arrays
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         return self.factor_names_.to_numpy(object)
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_fitted")
-
-    @property
-    def _model(self) -> Fitted:
-        check_is_fitted(self)
-        return self._fitted
 
     @property
     def n_components_(self) -> int:

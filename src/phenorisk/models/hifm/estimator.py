@@ -1,6 +1,5 @@
 """HIFM as a scikit-learn estimator."""
 
-import os
 from collections.abc import Callable
 from copy import copy, deepcopy
 from dataclasses import replace
@@ -9,12 +8,11 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator
 from sklearn.metrics import r2_score
 from sklearn.utils import ClassifierTags, RegressorTags, Tags
-from sklearn.utils.validation import check_is_fitted
 
 from phenorisk.errors import InputError
+from phenorisk.models.estimator import Estimator, Parts
 from phenorisk.models.hifm import factor_stage, inputs, results
 from phenorisk.models.hifm.bridge import Bridge
 from phenorisk.models.hifm.fitted import Fitted
@@ -28,10 +26,10 @@ from phenorisk.models.latent.cells import Cells, block_groups
 from phenorisk.models.latent.chains import Schedule
 from phenorisk.models.latent.diagnostics import judge
 from phenorisk.models.latent.stored import Table
-from phenorisk.models.settings import as_seed, require_choice, require_level, require_whole, storable
+from phenorisk.models.settings import as_seed, require_choice, require_level, require_whole
 from phenorisk.numerics.cluster import execute, map_rows
 from phenorisk.numerics.runtime import Mapper, Runtime
-from phenorisk.storage import ModelFile, write_model
+from phenorisk.storage import ModelFile
 from phenorisk.tables import Kind, Schema
 
 if TYPE_CHECKING:
@@ -40,7 +38,7 @@ if TYPE_CHECKING:
 MAX_COMPONENTS = 100
 
 
-class HIFM(BaseEstimator):
+class HIFM(Estimator[Fitted]):
     """Hierarchical infinite factor model: each patient's risks, in populations that borrow from each other.
 
     Parameters
@@ -56,6 +54,8 @@ class HIFM(BaseEstimator):
     n_jobs : threads; None uses every core. The result does not depend on it.
     random_state : a seed.
     """
+
+    _kind, _from_parts = "hifm", Fitted.from_parts
 
     def __init__(
         self,
@@ -303,22 +303,15 @@ class HIFM(BaseEstimator):
         model._fitted, model.study_ = self._model.recalibrated(recalibration), deepcopy(self.study_)
         return model
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a file that `phenorisk.load` reads. It holds no patient's row, id or scores."""
+    def _to_parts(self) -> Parts:
         metadata, arrays = self._model.to_parts()
-        settings = storable(self.get_params())
-        write_model(path, ModelFile("hifm", metadata | {"settings": settings, "study": self.study_}, arrays))
+        return metadata | {"study": self.study_}, arrays
 
     @classmethod
     def _from_file(cls, stored: ModelFile) -> Self:
-        model = cls(**stored.metadata["settings"])
-        model._fitted, model.study_ = Fitted.from_parts(stored.metadata, stored.arrays), stored.metadata["study"]
+        model = super()._from_file(stored)
+        model.study_ = stored.metadata["study"]
         return model
-
-    @property
-    def _model(self) -> Fitted:
-        check_is_fitted(self)
-        return self._fitted
 
     @property
     def outcomes_(self) -> tuple[str, ...]:

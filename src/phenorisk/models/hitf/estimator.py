@@ -1,6 +1,5 @@
 """HITF as a scikit-learn estimator."""
 
-import os
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
@@ -8,11 +7,11 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.base import TransformerMixin
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted
 
 from phenorisk.errors import SMALL_COUNT, InputError, InputWarning
+from phenorisk.models.estimator import Estimator, Parts
 from phenorisk.models.hitf import fitting, inputs, links, rank, results
 from phenorisk.models.hitf.em import Solver
 from phenorisk.models.hitf.fitted import Fitted
@@ -20,7 +19,6 @@ from phenorisk.models.hitf.records import Factors
 from phenorisk.models.settings import require_choice, require_whole, storable
 from phenorisk.numerics.cluster import execute
 from phenorisk.numerics.runtime import Mapper, Runtime
-from phenorisk.storage import ModelFile, write_model
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -30,7 +28,7 @@ MAX_CANDIDATES = 50_000_000
 MIN_PATIENTS_TO_CHOOSE = 30
 
 
-class HITF(TransformerMixin, BaseEstimator):
+class HITF(TransformerMixin, Estimator[Fitted]):
     """Hidden interaction tensor factorisation: phenotypes, and links between lists that nobody linked.
 
     Parameters
@@ -45,6 +43,8 @@ class HITF(TransformerMixin, BaseEstimator):
     n_jobs : threads; None uses every core. The result does not depend on it.
     random_state : a seed.
     """
+
+    _kind, _from_parts = "hitf", Fitted.from_parts
 
     def __init__(
         self,
@@ -241,8 +241,8 @@ class HITF(TransformerMixin, BaseEstimator):
             }
         return model
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a file that `phenorisk.load` reads. It holds no patient, no rare item and no small count."""
+    def _to_parts(self) -> Parts:
+        """With no patient, no rare item and no small count."""
         saved = self.as_saved()
         metadata, arrays = saved._model.to_parts()
         if n_rare := int(self._model.is_rare().sum()):
@@ -250,21 +250,7 @@ class HITF(TransformerMixin, BaseEstimator):
         if self.personal_:
             _warn([f"These rest on {SMALL_COUNT} or fewer patients, and are not saved: {', '.join(self.personal_)}."])
         settings = storable({name: _plain(value) for name, value in saved.get_params().items()})
-        write_model(path, ModelFile("hitf", metadata | {"settings": settings}, arrays))
-
-    @classmethod
-    def _from_file(cls, stored: ModelFile) -> Self:
-        model = cls(**stored.metadata["settings"])
-        model._fitted = Fitted.from_parts(stored.metadata, stored.arrays)
-        return model
-
-    @property
-    def _model(self) -> Fitted:
-        check_is_fitted(self)
-        return self._fitted
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_fitted")
+        return metadata | {"settings": settings}, arrays
 
     @property
     def n_components_(self) -> int:
