@@ -242,3 +242,15 @@ def test_the_documented_study_is_valid_and_a_mistake_in_it_is_placed():
         InputError, match=r"(?s)extract.ends: .*join.0.key: unknown key.*cardiac.codes: write each in quotes"
     ):
         validate_study(content, Path("study.toml"))
+
+
+def test_an_empty_source_leaves_its_outcome_unknown(hospital):
+    assert hospital.cohort(outcomes={"x": {"source": "events", "days": 9}}).table["x"].isna().all()
+
+
+def test_values_that_are_not_numbers_are_counted_without_being_shown(hospital):
+    rows = [("p0", -1, "NA", value) for value in ["(2.5)", "see Mrs Gray's note of the 3rd"] * 6]
+    hospital.events(*rows, columns=["patient", "time", "code", "value"])
+    warnings = "\n".join(hospital.cohort({"value": "value"}, features=LATEST).warnings)
+    assert "'value' is not a number in 12 rows, some written like '(#.#)'." in warnings
+    assert "Gray" not in warnings

@@ -10,7 +10,7 @@ from phenorisk.cohort import outcomes
 from phenorisk.cohort.code_maps import Groups
 from phenorisk.cohort.description import DECISIONS, Extract, Source
 from phenorisk.cohort.engine import Engine
-from phenorisk.cohort.events import CodedRows, read_events, read_planned_codes
+from phenorisk.cohort.events import CodedRows, read_events, read_planned_codes, report_duplicates
 from phenorisk.cohort.features import Found, Grouping, find_groups, group_codes, match_codes
 from phenorisk.cohort.rows import Flow, carried_columns, fetch_rows
 from phenorisk.cohort.sources import Selected
@@ -43,7 +43,9 @@ def column_names(extract: Extract, maps: dict[str, Groups]) -> list[str]:
     return [*ids, *["age"] * extract.has_age, *extract.patients.columns, *extract.decisions.columns, *features]
 
 
-def build(engine: Engine, extract: Extract, maps: dict[str, Groups], findings: Findings, frozen: bool) -> Built | None:
+def build(
+    engine: Engine, extract: Extract, maps: dict[str, Groups], findings: Findings, frozen: bool, quick: bool
+) -> Built | None:
     """`frozen` says that a model is being applied, so that the extract may be small and lack many codes."""
     conditions = _conditions(extract, maps, findings)
     tables: list[Source | None] = [extract.patients, extract.decisions, extract.deaths, extract.observation]
@@ -60,6 +62,8 @@ def build(engine: Engine, extract: Extract, maps: dict[str, Groups], findings: F
     for name, source in extract.events.items():
         with findings.collecting():
             sources[name] = read_events(line, source)
+            if not quick:
+                report_duplicates(line, sources[name])
     groupings = _group(line, sources, maps, frozen)
     if findings.errors or decisions is None or flow is None:
         return None
@@ -181,6 +185,10 @@ def _label(
     for j, (name, outcome) in enumerate(line.extract.outcomes.items()):
         if outcome.column:
             labels[name] = outcomes.from_column(outcome, rows[f"outcome_{j}"])
+            continue
+        if outcome.source and not sources[outcome.source].cells["n_rows"].sum():
+            line.findings.warnings.append(f"{name} is unknown, not zero, because {outcome.source} has no rows.")
+            labels[name] = np.nan
             continue
         seen = None
         if outcome.source:

@@ -3,6 +3,7 @@
 Plain spellings convert in SQL. Any other goes once through the readers of tables/, and is joined back.
 """
 
+import re
 from pathlib import Path
 
 import pandas as pd
@@ -11,12 +12,13 @@ from phenorisk.cohort.description import Extract
 from phenorisk.cohort.engine import Engine, Reading
 from phenorisk.errors import InputError, count_rows
 from phenorisk.tables.cells import MISSING_WORDS, ambiguous_mark, label_of, number_of
-from phenorisk.tables.dates import CLOCK, DAY, read_clocks, read_days
+from phenorisk.tables.dates import CLOCK, DAY, read_clocks, read_days, shapes
 from phenorisk.tables.findings import Findings
 from phenorisk.tables.marks import settle_decimal_marks
 
 _PLAIN_TIME = r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d+)?)?)?"
 _PLAIN_NUMBER = r"-?(\d{1,15}|(0|\d{4,15})\.\d+|\d{1,3}\.(\d\d?|\d{4,}))"  # not 1.234, whose point may group thousands
+_NEARLY_A_NUMBER = re.compile(r"\W*\d[\d\W]*[a-zA-Z/]{0,6}")  # longer text could be a note about a patient
 _NUMBER_TYPES = ("INT", "DOUBLE", "FLOAT", "DECIMAL", "NUMBERS")
 
 
@@ -116,7 +118,12 @@ class Conversion:
         if n_words := sum(rows for spelling, rows in written.items() if spelling not in numbers):
             if strict:
                 raise InputError(f"is not a number of minutes in {count_rows(n_words)}. Correct or empty those cells.")
-            self._findings.warnings.append(f"{subject} is not a number in {count_rows(n_words)}: they have no value.")
+            near = [text for text in written if text not in numbers and _NEARLY_A_NUMBER.fullmatch(text)]
+            like = f", some written like {shapes(near)}" if near else ""
+            self._findings.warnings.append(
+                f"{subject} is not a number in {count_rows(n_words)}{like}. They have no value: write any that should "
+                "count as plain numbers."
+            )
         table = pd.DataFrame({"spelling": list(numbers), "number": list(numbers.values())}).astype({"spelling": object})
         return f"coalesce({plain}, {self._look_up(text, table.astype({'number': float}))}.number)"
 

@@ -15,8 +15,6 @@ from phenorisk.errors import SMALL_COUNT, count_rows
 from phenorisk.tables.cells import tidy
 from phenorisk.tables.dates import DAY, day_number
 
-MOST_ROWS_FOR_DUPLICATES = 5_000_000
-
 _TROUBLES = {
     codes.EMPTY: "holds no code. They feed no code group.",
     codes.AMBIGUOUS: "is ambiguous: it could be ICD-9 or ICD-10, as E8889 can. It is in no group. Give version (a "
@@ -112,10 +110,12 @@ def _audit(line: Timeline, source: Events, rows: Selected, total: pd.Series) -> 
         total["after_death"],
         f"{time} is more than a day after the patient's death. Check both dates: events after death are kept.",
     )
-    if n_rows <= MOST_ROWS_FOR_DUPLICATES:
-        distinct = f"SELECT COUNT(*) AS n FROM (SELECT DISTINCT * FROM {rows.relation} AS e) AS d"
-        n_repeats = n_rows - line.engine.fetch(distinct).iat[0, 0]
-        line.report(source, n_repeats, "the columns in use are duplicates of another row. Each counts once.")
+
+
+def report_duplicates(line: Timeline, rows: CodedRows) -> None:
+    distinct = f"SELECT COUNT(*) AS n FROM (SELECT DISTINCT * FROM {rows.relation} AS e) AS d"
+    n_repeats = rows.cells["n_rows"].sum() - line.engine.fetch(distinct).iat[0, 0]
+    line.report(rows.source, n_repeats, "the columns in use are duplicates of another row. Each counts once.")
 
 
 def _with_codes(line: Timeline, source: Coded, rows: Selected, tallies: pd.DataFrame, last_time: float) -> CodedRows:

@@ -63,12 +63,15 @@ class Decisions:
     """For a new extract, whether the patient's death is recorded, at any time. It is never a predictor."""
 
 
-def read_decisions(study: Study, path: Path) -> tuple[Findings, Decisions | None]:
-    """A flat table's decisions come back despite errors, so that later checks can run on the columns that it has."""
+def read_decisions(study: Study, path: Path, *, quick: bool = False) -> tuple[Findings, Decisions | None]:
+    """A flat table's decisions come back despite errors, so that later checks can run on the columns that it has.
+
+    With `quick`, an extract is neither described nor searched for duplicate events, which change no cell.
+    """
     if study.extract is not None:
         from phenorisk.study.extract import read_extract  # so that a flat study never loads the cohort's code
 
-        return read_extract(study, path)
+        return read_extract(study, path, quick)
     findings = Findings(locate_data(study.table.path, path.parent), study.conflicts())
     table = _name_columns(read_table(findings.source), study, findings)
     times = None

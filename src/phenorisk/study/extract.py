@@ -32,7 +32,7 @@ PATIENTS = "patients"
 """The view of age and the carried columns."""
 
 
-def read_extract(study: Study, path: Path) -> tuple[Findings, Decisions | None]:
+def read_extract(study: Study, path: Path, quick: bool) -> tuple[Findings, Decisions | None]:
     assert study.extract is not None
     findings = Findings(locate_data(study.extract.folder, path.parent))
     listed = {name: feature.groups_file for name, feature in study.extract.features.items() if feature.groups_file}
@@ -41,13 +41,12 @@ def read_extract(study: Study, path: Path) -> tuple[Findings, Decisions | None]:
     definitions = define(study.extract, files)
     findings.warnings += doubt_billing_dates(study.extract)
     flat = _as_flat(study, definitions, findings)
-    built = _build(definitions, findings, frozen=False)
+    built = _build(definitions, findings, frozen=False, quick=quick)
     if built is None or findings.errors:
         return findings, None
     learn = partial(_learn, flat, definitions, built)
-    return findings, Decisions(
-        flat, built.table, built.times, built.flow, _describe(flat, definitions, findings), learn
-    )
+    described = Described({}) if quick else _describe(flat, definitions, findings)
+    return findings, Decisions(flat, built.table, built.times, built.flow, described, learn)
 
 
 def decisions_from(
@@ -78,13 +77,13 @@ def _locate_lists(written: str, beside_study: Path, folder: Path) -> Path:
     return path if path.exists() or not (folder / written).exists() else folder / written
 
 
-def _build(definitions: Definitions, findings: Findings, frozen: bool) -> Built | None:
+def _build(definitions: Definitions, findings: Findings, frozen: bool, quick: bool = True) -> Built | None:
     built = None
     with findings.collecting(), open_files(definitions.extract, findings.source, findings) as engine:
         extract = definitions.extract
         if frozen and not extract.outcomes:
             extract = _without_absent_deaths(extract, engine, findings)
-        built = build(engine, extract, definitions.maps, findings, frozen)
+        built = build(engine, extract, definitions.maps, findings, frozen, quick)
     findings.errors[:], findings.warnings[:] = dict.fromkeys(findings.errors), dict.fromkeys(findings.warnings)
     return built
 

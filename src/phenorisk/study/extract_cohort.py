@@ -34,7 +34,7 @@ def write_cohort(study: str | os.PathLike[str], output: str | os.PathLike[str] |
     path, target = Path(study), None if output is None else Path(output)
     if target is not None and target.suffix.lower() not in (".csv", ".parquet"):
         raise InputError(f"The cohort is written as CSV or Parquet. End {target} with .csv or .parquet.")
-    findings, decisions = read_decisions(read_study(path), path)
+    findings, decisions = read_decisions(read_study(path), path, quick=True)
     findings.raise_errors()
     assert decisions is not None
     predictors = decisions.learn(np.arange(len(decisions.table)))

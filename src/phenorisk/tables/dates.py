@@ -115,14 +115,19 @@ def _clock(text: str) -> tuple[int, bool] | None:
 
 def _require_readable(what: str, unreadable: dict[str, int]) -> None:
     if unreadable:
+        if all(text.isdigit() and len(text) == 5 for text in unreadable):
+            raise InputError(
+                f"has an unreadable date in {count_rows(sum(unreadable.values()))}: a count of days, as a spreadsheet "
+                "or SAS stores it. Format the column as dates, and export it again."
+            )
         raise InputError(
-            f"has an unreadable {what} in {count_rows(sum(unreadable.values()))}, written like {_shapes(unreadable)}. "
+            f"has an unreadable {what} in {count_rows(sum(unreadable.values()))}, written like {shapes(unreadable)}. "
             "Write each as 2016-04-23 or 2016-04-23 14:30, with a real day and all four digits of the year, or leave "
             "the cell empty."
         )
 
 
-def _shapes(texts: Iterable[str]) -> str:
-    """Examples with their digits hidden, as a date can point at a patient."""
+def shapes(texts: Iterable[str]) -> str:
+    """Examples with their digits hidden, as a value can point at a patient."""
     shapes = dict.fromkeys(re.sub(r"\d", "#", text[:30]) for text in texts)
     return ", ".join(map(repr, sorted(shapes)[:3]))
