@@ -53,7 +53,7 @@ def demo(output: Folder = Path("demo")) -> None:
 
 @app.command()
 def init(
-    data: Annotated[str, Argument(metavar="DATA", help="A table: CSV, TSV, gzip, Parquet, Excel or SAS.")],
+    data: Annotated[str, Argument(metavar="DATA", help="A folder of raw tables, or one table.")],
     output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="The study file.")] = Path("study.toml"),
     outcome: Annotated[list[str] | None, Option(metavar="COL", help="A column to predict. Repeatable.")] = None,
     id: Annotated[str | None, Option(metavar="COL", help="The column that names the patient.")] = None,
@@ -62,10 +62,10 @@ def init(
     drop: Annotated[list[str] | None, Option(metavar="COL", help="A column to leave out. Repeatable.")] = None,
     force: Annotated[bool, Option("--force", help="Replace an existing study file.")] = False,
 ) -> None:
-    """Look at a table and write a commented study file."""
+    """Look at a folder or a table, and write a commented study file."""
     from phenorisk.study import init_study
 
-    study = init_study(
+    draft = init_study(
         data,
         output,
         outcomes=outcome or (),
@@ -75,15 +75,7 @@ def init(
         drop=drop or (),
         overwrite=force,
     )
-    _say(f"Wrote {output}. Outcomes: {len(study.outcomes)}. Predictors: {len(study.predictors)}.")
-    for name, reason in study.left_out.items():
-        _say(f"  {name}: left out ({reason}).")
-    for name in study.audit.groups:
-        _say(f"  {name}: a group to audit, not a predictor.")
-    if study.table.id is None:
-        _say("No --id was given, so each row counts as a different patient.")
-    first = "Read its guesses" if study.outcomes else "Move what you want to predict to [outcomes]"
-    _say(f"{first}, then: phenorisk check {output}")
+    _say(draft.summary)
 
 
 @app.command()

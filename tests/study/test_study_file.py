@@ -33,7 +33,7 @@ def edit(path, old, new):
 
 
 def test_init_writes_every_guess(data):
-    study = init_study(data, outcomes=["Death_90d", "albumin"], target="age >= 75", drop=["smoker"])
+    study = init_study(data, outcomes=["Death_90d", "albumin"], target="age >= 75", drop=["smoker"]).study
     assert read_study(data.with_name("study.toml")) == study
     assert study.outcomes == {"death_90d": "binary", "albumin": "continuous"}
     assert (study.data.id, study.data.one_row_per_patient) == (None, True)
@@ -78,14 +78,14 @@ def test_init_refuses_mistaken_options(data, options, message):
 
 
 def test_the_data_path_is_relative_to_the_study_file(data):
-    study = init_study("operations.csv", "studies/a.toml")
+    study = init_study("operations.csv", "studies/a.toml").study
     assert study.data.path == "../operations.csv"
     assert locate_data(study.data.path, data.with_name("studies")).samefile(data)
 
 
 def test_a_variable_in_the_path_is_kept_and_expanded(data, monkeypatch):
     monkeypatch.setenv("EXTRACTS", str(data.parent))
-    study = init_study("$EXTRACTS/operations.csv", "studies/a.toml")
+    study = init_study("$EXTRACTS/operations.csv", "studies/a.toml").study
     assert study.data.path == "$EXTRACTS/operations.csv"
     assert locate_data(study.data.path, data.with_name("studies")) == data
     monkeypatch.delenv("EXTRACTS")
@@ -113,7 +113,7 @@ def test_every_commented_setting_is_valid(path):
 
 def test_all_mistakes_in_the_file_are_listed_at_once(path):
     edit(path, "# n_draws = 1500", "draws = 10")
-    edit(path, "test_share = 0.25", "test_share = 25")
+    edit(path, "# test_share = 0.25", "test_share = 25")
     edit(path, 'age = "continuous"', 'age = "number"')
     edit(path, "one_row_per_patient = true", "")
     with pytest.raises(InputError) as raised:

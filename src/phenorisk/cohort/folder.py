@@ -27,14 +27,21 @@ def _shards(folder: Path, pattern: str) -> list[Path]:
     shards = sorted(
         path
         for path in folder.rglob("*")
-        if path.is_file()
-        and _EXTENSION.search(path.name)
+        if is_table(path)
         and named.fullmatch(_stem(path.relative_to(folder).parts[0]))
-        and not any(part.startswith((".", "_", "~$")) for part in path.relative_to(folder).parts)
+        and not any(map(is_hidden, path.relative_to(folder).parts))
     )
     if not shards:
         raise InputError(f"The folder {folder} holds no CSV, Parquet, Excel or SAS file named {pattern!r}.")
     return shards
+
+
+def is_table(path: Path) -> bool:
+    return path.is_file() and bool(_EXTENSION.search(path.name))
+
+
+def is_hidden(name: str) -> bool:
+    return name.startswith((".", "_", "~$"))
 
 
 def _stem(name: str) -> str:

@@ -42,7 +42,7 @@ def simulate_extract(n_patients: int = 10_000, *, seed: int = 0) -> SurgicalExtr
     age = 12 + 86 * rng.beta(3.6, 2.8, n_patients)
     at_60, per_decade = np.array(list(planted.PHENOTYPES.values())).T
     phenotypes = _toss(expit(at_60 + np.outer((age - 60) / 10, per_decade)), rng)
-    conditions = _toss(np.where(phenotypes[:, pd.Index(planted.PHENOTYPES).get_indexer(_PHENOTYPE)], 0.6, 0.015), rng)
+    conditions = _toss(np.where(phenotypes[:, pd.Index(planted.PHENOTYPES).get_indexer(_PHENOTYPE)], 0.5, 0.01), rng)
     born = -(age * 365.25).astype(int)
 
     surgeries, risks, events = _draw_surgeries(born, phenotypes, rng)
@@ -62,7 +62,7 @@ def simulate_extract(n_patients: int = 10_000, *, seed: int = 0) -> SurgicalExtr
         "encounters": pd.concat([visits.assign(type="outpatient", discharged=visits["admitted"]), stays]),
         "diagnoses": _draw_diagnoses(visits, coded, surgeries, conditions, events, rng),
         "procedures": _records(surgeries, "admitted", procedure=surgeries["planned_procedure"]),
-        "drugs": _draw_drugs(visits, coded, surgeries, events, rng),
+        "drugs": _draw_drugs(visits, coded, surgeries, phenotypes, events, rng),
         "labs": _draw_labs(visits, surgeries, phenotypes, events, rng),
         "deaths": surgeries[["patient", "death_date"]].dropna(),
     }
@@ -153,11 +153,17 @@ def _draw_diagnoses(
 
 
 def _draw_drugs(
-    visits: pd.DataFrame, coded: np.ndarray, surgeries: pd.DataFrame, events: np.ndarray, rng: np.random.Generator
+    visits: pd.DataFrame,
+    coded: np.ndarray,
+    surgeries: pd.DataFrame,
+    phenotypes: np.ndarray,
+    events: np.ndarray,
+    rng: np.random.Generator,
 ) -> pd.DataFrame:
-    unlinked = np.full((len(visits), len(planted.UNLINKED_DRUGS)), 0.12)
-    rows, which = _toss(np.hstack([0.7 * coded, unlinked]), rng).nonzero()
-    names = np.array([*_DRUG, *planted.UNLINKED_DRUGS])
+    """A condition's drug is not always given, and is sometimes given without it."""
+    typical = np.repeat(phenotypes[visits["patient"]], len(planted.UNLINKED_DRUGS[0]), axis=1)
+    rows, which = _toss(0.003 + np.hstack([0.35 * coded, 0.2 * typical]), rng).nonzero()
+    names = np.append(_DRUG, planted.UNLINKED_DRUGS)
     pneumonia = surgeries[events[:, list(planted.RISKS).index("pulmonary")]]
     return pd.concat(
         [

@@ -1,9 +1,11 @@
-"""Look at a table and write a study file, with each guess where the user can change it."""
+"""Look at a table or a folder and write a study file, with each guess where the user can change it."""
 
 import json
 import os
 import re
+import tomllib
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +16,12 @@ from phenorisk.storage import atomic_path
 from phenorisk.study import factor_settings, phenotype_settings, subgroup_settings
 from phenorisk.study.columns import find_columns
 from phenorisk.study.findings import Findings
+from phenorisk.study.init_folder import draft_folder
+from phenorisk.study.init_guess import is_race_or_ethnicity
 from phenorisk.study.outputs import refuse_overwriting
 from phenorisk.study.populations import parse_target
 from phenorisk.study.settings import locate_data
-from phenorisk.study.study_file import FORMAT_VERSION, Study, validate_study
+from phenorisk.study.study_file import FORMAT_VERSION, Study, left_to_fill, validate_study
 from phenorisk.tables import guess_kind, read_table
 
 _LEFT_OUT = {
@@ -26,7 +30,6 @@ _LEFT_OUT = {
     "constant": "has only one value",
     "empty": "is empty",
 }
-_AUDITED_WORD = re.compile(r"races?|racial|race?eth\w*|ethnic\w*|hispanic|latin[oax]|ridreth")
 
 _TEMPLATE = """\
 # A phenorisk study. Read the guesses below and change any that are wrong.
@@ -64,8 +67,8 @@ groups = {groups}
 {left_out}
 
 [split]
-# The share of patients held out from fitting, to measure the model on.
-test_share = {test_share}
+# A large cohort holds out a quarter of its patients, and a small one is cross-validated. To choose, give one of these.
+{split}
 
 {sections}
 [model]
@@ -87,6 +90,14 @@ _EXAMPLE_SETTINGS = {
 }
 
 
+@dataclass(frozen=True)
+class Draft:
+    """What `init_study` wrote. `study` is None while something is left to fill in; `summary` says what."""
+
+    study: Study | None
+    summary: str
+
+
 def init_study(
     data: str | os.PathLike[str],
     output: str | os.PathLike[str] = "study.toml",
@@ -97,12 +108,41 @@ def init_study(
     target: str | None = None,
     drop: Sequence[str] = (),
     overwrite: bool = False,
-) -> Study:
-    """Write a commented study file for the table at `data`, and return what it says."""
+) -> Draft:
+    """Write a commented study file for `data`: one table, or a folder of raw tables."""
     output, source = Path(output), locate_data(os.fspath(data), Path())
     refuse_overwriting(output, [source])
     if output.exists() and not overwrite:
         raise InputError(f"{output} already exists. Choose another name with -o, or replace it with --force.")
+    written = _path_to_write(os.fspath(data), source, output)
+    if not source.is_dir():
+        return _init_table(source, written, output, outcomes, id, population, target, drop)
+    if population or drop:
+        raise InputError("--population and --drop are for a single table. For a folder, edit the study file instead.")
+    text, told = draft_folder(source, written, outcomes=outcomes, id=id, target=target)
+    gaps = left_to_fill(text)
+    study = None if gaps else validate_study(tomllib.loads(text), output)
+    write_study(text, output)
+    told += ["Left to fill in:", *(f"  {gap}" for gap in gaps)] if gaps else []
+    return _draft(study, output, told, "Fill those in" if gaps else "Read it")
+
+
+def _draft(study: Study | None, output: Path, told: list[str], first: str) -> Draft:
+    return Draft(
+        study, "\n".join([f"Wrote {output}. {told[0]}", *told[1:], f"{first}, then: phenorisk check {output}"])
+    )
+
+
+def _init_table(
+    source: Path,
+    written: str,
+    output: Path,
+    outcomes: Sequence[str],
+    id: str | None,
+    population: str | None,
+    target: str | None,
+    drop: Sequence[str],
+) -> Draft:
     table, findings = read_table(source), Findings(source)
     chosen = [name for name in (*outcomes, id, population, *drop) if name is not None]
     spelled = find_columns(table, chosen, findings)
@@ -117,12 +157,19 @@ def init_study(
         target=target,
         drop=[spelled[name] for name in drop],
     )
-    content["data"]["path"] = _path_to_write(os.fspath(data), source, output)
+    content["data"]["path"] = written
     study = validate_study({**content, "title": f"Risk study of {source.name}"}, output)
     findings.errors += study.conflicts()
     findings.raise_errors()
-    write_study(study, output)
-    return study
+    write_study(render_study(study), output)
+    told = [f"Outcomes: {len(study.outcomes)}. Predictors: {len(study.predictors)}."]
+    told += [f"  {name}: left out ({reason})." for name, reason in study.left_out.items()]
+    told += [f"  {name}: a group to audit, not a predictor." for name in study.audit.groups]
+    if id is None:
+        told.append("No --id was given, so each row counts as a different patient.")
+    return _draft(
+        study, output, told, "Read its guesses" if outcomes else "Move what you want to predict to [outcomes]"
+    )
 
 
 def guess_roles(
@@ -141,7 +188,7 @@ def guess_roles(
             continue
         if (kind := guess_kind(table[name])) in _LEFT_OUT:
             left_out[name] = _LEFT_OUT[kind]
-        elif _is_race_or_ethnicity(name):
+        elif is_race_or_ethnicity(name):
             audited.append(name)
         else:
             predictors[name] = kind
@@ -161,22 +208,19 @@ def _is_measured(outcome: pd.Series) -> bool:
     return guess_kind(outcome) == "continuous"
 
 
-def _is_race_or_ethnicity(name: str) -> bool:
-    words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
-    return any(_AUDITED_WORD.fullmatch(word) for word in words)
-
-
 def _path_to_write(given: str, source: Path, output: Path) -> str:
     """Relative to the study file, so that the two can move together; a variable or a distant absolute path stays."""
     folder = output.parent.resolve()
     if source.is_absolute() and (source != Path(given) or not source.is_relative_to(folder)):
         return given
-    return Path(os.path.relpath(source.parent.resolve() / source.name, folder)).as_posix()
+    return Path(
+        os.path.relpath(source.resolve() if source.is_dir() else source.parent.resolve() / source.name, folder)
+    ).as_posix()
 
 
-def write_study(study: Study, path: Path) -> None:
+def write_study(text: str, path: Path) -> None:
     with atomic_path(path) as temporary:
-        temporary.write_text(render_study(study), encoding="utf-8")
+        temporary.write_text(text, encoding="utf-8")
 
 
 def render_study(study: Study) -> str:
@@ -198,7 +242,7 @@ def render_study(study: Study) -> str:
         predictors=_lines(study.predictors, {}),
         groups=_value(study.audit.groups),
         left_out=_lines(study.left_out, {}),
-        test_share=study.split.test_share,
+        split=_lines(study.split.model_dump(exclude_unset=True), {"test_share": 0.25, "folds": 5}),
         sections="\n".join(_EXAMPLE_SECTIONS),
         model=_lines(study.model.chosen(), _EXAMPLE_SETTINGS),
     )

@@ -20,6 +20,7 @@ from phenorisk.tables.dates import DateOrder
 
 FORMAT_VERSION = 1
 MAX_BYTES = 16 * 2**20
+FILL_IN = "FILL IN"
 
 
 class Data(Settings):
@@ -126,13 +127,15 @@ def read_study(path: Path) -> Study:
     try:
         if path.stat().st_size > MAX_BYTES:
             raise InputError(f"{path} is over {MAX_BYTES // 2**20} MiB, too large for a study file.")
-        content = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        content = tomllib.loads(text := path.read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise InputError(
             f"Cannot read the study file {path}: {error.strerror}. `phenorisk init` writes one."
         ) from error
     except (UnicodeDecodeError, tomllib.TOMLDecodeError) as error:
         raise InputError(f"{path} is not valid TOML in UTF-8: {error}. `phenorisk init` writes a valid one.") from error
+    if gaps := left_to_fill(text):
+        raise InputError("\n  ".join([f"The study {path} is not finished. Replace each {FILL_IN}:", *gaps]))
     version = content.get("format_version")
     if isinstance(version, int) and version > FORMAT_VERSION:
         raise InputError(
@@ -140,6 +143,12 @@ def read_study(path: Path) -> Study:
             "upgrade phenorisk."
         )
     return validate_study(content, path)
+
+
+def left_to_fill(text: str) -> list[str]:
+    """The lines where `init` would not guess, each with the comment that says what belongs there."""
+    lines = enumerate(text.split("\n"), 1)
+    return [f"line {number}: {line.strip()}" for number, line in lines if f'"{FILL_IN}"' in line.partition("#")[0]]
 
 
 def validate_study(content: dict[str, Any], path: Path) -> Study:
