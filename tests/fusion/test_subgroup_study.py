@@ -90,6 +90,6 @@ def test_one_small_count_hides_every_subgroups_events():
         section = subgroup_section(model.shareable(), "y", None, pd.DataFrame(columns=COMPARISON_COLUMNS), [])
         return section.tables["subgroups"].query("subgroup != 'overall'")[["events", "risk", "risk_at_low"]]
 
-    assert published().notna().all().all()
+    assert published().notna().all().all() and not (published()["events"] % 5).any()
     model._model.conclusion.proposed.counts[0, 1] = 7
     assert published().isna().all().all()

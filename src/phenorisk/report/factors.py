@@ -15,7 +15,7 @@ from phenorisk.plots import plot_activity, plot_top_features, plot_variance_expl
 from phenorisk.report.content import Section
 from phenorisk.report.rounding import HIDDEN, rounded
 
-_N_FEATURES, _N_NAMED, _N_LISTED, _N_DRAWN, _N_DETAILED = 20, 3, 25, 10, 6
+_N_FEATURES, _N_NAMED, _N_LISTED, _N_DETAILED = 20, 3, 10, 4
 _MOST_RESTARTS = 0.75
 
 
@@ -31,11 +31,11 @@ def factor_section(model: GFA, held_out: tuple[pd.DataFrame, pd.DataFrame] | Non
     if held_out is not None:
         tables["view_factor_outcomes"] = _associations(*held_out, kinds)
     figures = {
-        "variance": partial(plot_variance_explained, factors, n_factors=_N_DRAWN),
-        "activity": partial(plot_activity, factors, n_factors=_N_DRAWN),
+        "variance": partial(plot_variance_explained, factors, n_factors=_N_LISTED),
+        "activity": partial(plot_activity, factors, n_factors=_N_LISTED),
     }
     clearest = dict(islice(features.groupby("factor", sort=False), _N_DETAILED))
-    figures |= {factor: partial(plot_top_features, rows, top=_N_DRAWN) for factor, rows in clearest.items()}
+    figures |= {factor: partial(plot_top_features, rows, top=_N_LISTED) for factor, rows in clearest.items()}
     named = dict(iter(features.groupby(["factor", "view"]).head(_N_NAMED).groupby(["factor", "view"])))
     listed = model.factor_names_[:_N_LISTED]
     context = {
@@ -84,4 +84,5 @@ def _associations(scores: pd.DataFrame, outcomes: pd.DataFrame, kinds: Mapping[s
 
 def _outcome_rows(table: pd.DataFrame, listed: pd.Index) -> dict[str, list]:
     shown = table[table["factor"].isin(listed)].dropna()
+    shown = shown.sort_values("correlation", key=abs, ascending=False).groupby("outcome").head(_N_DETAILED)
     return {outcome: list(shown[shown["outcome"] == outcome].itertuples()) for outcome in table["outcome"].unique()}

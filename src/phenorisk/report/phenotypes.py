@@ -17,7 +17,7 @@ from phenorisk.report.rounding import HIDDEN, MOST_FEW, parts_to_step, rounded, 
 OUTCOME_COLUMNS = ["outcome", "binary", "phenotype", "n_with", "sum_with", "n_without", "sum_without"]
 
 _STABLE = 0.9
-_N_ITEMS, _N_DRAWN_ITEMS, _N_DRAWN, _N_LISTED_LINKS = 20, 4, 8, 15
+_N_ITEMS, _N_DRAWN_ITEMS, _N_DRAWN, _N_LISTED_LINKS = 20, 4, 8, 10
 _CELLS = ["both", "source_only", "target_only", "neither"]
 
 

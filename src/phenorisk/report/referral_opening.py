@@ -60,10 +60,12 @@ def referral_opening(content: ReportContent, referral: SafeReferral, general: Op
     if outcome not in telling:
         return replace(general, findings=[f"{clinic}, the lists' counts are too small to show. {verdict}"])
 
-    had, (own, theirs) = _outcome_words(referral, outcome), telling.pop(outcome)
+    own, theirs = telling.pop(outcome)
+    had, fully = ("an event", _event_words(referral)) if outcome == ANY else (f"the outcome “{outcome}”",) * 2
+    size = f"about {rows[outcome, model, 'events'].referred:,} of {referral.totals['rows'].iloc[0]:,} patients"
     labels = {name: f"{name} (another model)" for name in content.models}
     labels |= {model: f"The model ({model})", RULE_AND_MODEL: "Hand rule, ranked by the model"}
-    rule = f"The hand rule is “{terms['Hand rule']}”. " if "Hand rule" in terms else ""
+    rule = f"The hand rule is “{terms['Hand rule']}”." if "Hand rule" in terms else ""
     parts = ", ".join(f"{pair[0]} for {name} ({pair[1]})" for name, pair in telling.items())
     return Opening(
         [
@@ -71,23 +73,21 @@ def referral_opening(content: ReportContent, referral: SafeReferral, general: Op
             f"The same number chosen by {other} holds {theirs}.",
             verdict,
         ],
-        f"Of about {totals[outcome]:,} who had {had}, how many are on each list?",
+        f"About {totals[outcome]:,} had {fully}. How many are on each list?",
         [
             _bar(labels.get(name, name), rows[outcome, name, "sensitivity"], totals[outcome], name == model)
             for name in comparison.strategies
         ],
-        f"{rule}Every list is equally long. Thin lines are 95% intervals. {TESTED_ON[content.design]} These are "
-        "events among those referred: whether a referral changes the outcome is not known.",
+        f"Each list has {size}. Thin lines are 95% intervals. {TESTED_ON[content.design]} These are events among "
+        f"those referred: whether a referral changes the outcome is not known. {rule}",
         general.cautions,
         [f"By outcome, the model's list holds {parts}. In brackets: {other}."] * (0 < len(parts) <= 2 * LONGEST_LIST),
     )
 
 
-def _outcome_words(referral: SafeReferral, outcome: str) -> str:
-    if outcome != ANY:
-        return outcome
+def _event_words(referral: SafeReferral) -> str:
     names = listed([name for name in referral.totals["outcome"] if name != ANY], "or")
-    return names if len(names) <= LONGEST_LIST / 2 else "any of the outcomes"
+    return f"an event ({names})" if len(names) <= LONGEST_LIST else "an event of any kind"
 
 
 def _bar(label: str, row: Any, events: float, stressed: bool) -> Bar:

@@ -23,6 +23,11 @@ def to_step(counts: Any) -> Any:
     return STEP * np.floor(counts / STEP + 0.5)
 
 
+def to_safe_step(counts: Any) -> Any:
+    """For counts that are on show, being none or over ten: 11 and 12 go up, so as not to read as 10."""
+    return np.maximum(to_step(counts), (SMALL_COUNT + STEP) * (counts > 0))
+
+
 def parts_to_step(parts: Any, running: Any) -> Any:
     """Round by the parts' `running` sum. Parts that are rounded one by one can be pinned down by an exact total."""
     return to_step(running) - to_step(running - parts)
@@ -51,7 +56,7 @@ def with_counts_rounded(note: str) -> str:
 
     def about(match: re.Match[str]) -> str:
         count = int(match[0].replace(",", ""))
-        return match[0] if count <= SMALL_COUNT else f"about {max(to_step(count), SMALL_COUNT + STEP):,.0f}"
+        return match[0] if count <= SMALL_COUNT else f"about {to_safe_step(count):,.0f}"
 
     return re.sub(r"\b\d[\d,]*(?= (rows|patients|decisions)\b)", about, note)
 
