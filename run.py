@@ -2,6 +2,7 @@
 
     python run.py demo -o demo    any phenorisk command
     python run.py test [ARGS]     the tests; ARGS go to pytest
+    python run.py test-spark      the warehouse tests on Spark, which need Java 17 or later
     python run.py lint            ruff and mypy
 
 Each installs what it needs into .venv, and again when pyproject.toml changes.
@@ -44,6 +45,9 @@ def main(arguments: list[str]) -> None:
     if arguments[:1] == ["test"]:
         install("test")
         call("pytest", "-n", "2", *arguments[1:], cwd=ROOT)
+    elif arguments[:1] == ["test-spark"]:
+        install("test,spark")
+        call("pytest", "-m", "spark", "tests/warehouse", *arguments[1:], cwd=ROOT)
     elif arguments == ["lint"]:
         install("lint")
         call("ruff", "check", cwd=ROOT)

@@ -118,7 +118,7 @@ def run(study: StudyPath, output: Folder = Path("results"), scheduler: Scheduler
 @app.command()
 def score(
     model: ModelPath,
-    data: Annotated[Path, Argument(metavar="DATA", help="A table or an extract's folder. Outcomes are not needed.")],
+    data: Annotated[Path, Argument(metavar="DATA", help="A table, folder or warehouse. Outcomes are not needed.")],
     output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="The CSV to write.")] = Path("scores.csv"),
     capacity: Annotated[int | None, Option(metavar="K", help="Write a ranked list that refers K patients.")] = None,
     weekly: Annotated[bool, Option("--weekly", help="Refer K in each week, Monday to Sunday.")] = False,
@@ -154,7 +154,7 @@ def score(
 @app.command()
 def validate(
     model: ModelPath,
-    data: Annotated[Path, Argument(metavar="DATA", help="A table or an extract's folder, with outcomes.")],
+    data: Annotated[Path, Argument(metavar="DATA", help="A table, folder or warehouse, with outcomes.")],
     output: Folder = Path("validation"),
     recalibrate: Annotated[bool, Option("--recalibrate", help="Also save DIR/recalibrated.phenorisk.")] = False,
     since: Since = None,

@@ -1,5 +1,6 @@
 """An extract's decisions: for a study, which learns the vocabularies, and for a saved model, which brings them."""
 
+import hashlib
 import os
 from datetime import date
 from functools import partial
@@ -18,6 +19,8 @@ from phenorisk.cohort.features import OTHER
 from phenorisk.cohort.files import open_files
 from phenorisk.cohort.hindsight import doubt_billing_dates, find_hindsight
 from phenorisk.cohort.vocabulary import Vocabulary, as_columns, learn_vocabulary, named_groups
+from phenorisk.cohort.warehouse import open_warehouse
+from phenorisk.cohort.warehouse_place import find_place
 from phenorisk.cohort.words import feature_in_words, outcome_in_words
 from phenorisk.errors import InputError, count_rows
 from phenorisk.study.decisions import Decisions, Described, Predictors
@@ -34,7 +37,8 @@ PATIENTS = "patients"
 
 def read_extract(study: Study, path: Path, quick: bool) -> tuple[Findings, Decisions | None]:
     assert study.extract is not None
-    findings = Findings(locate_data(study.extract.folder, path.parent))
+    folder = study.extract.folder
+    findings = Findings(Path(folder) if find_place(folder) else locate_data(folder, path.parent))
     listed = {name: feature.groups_file for name, feature in study.extract.features.items() if feature.groups_file}
     files = {name: _locate_lists(file, path.parent, findings.source) for name, file in listed.items()}
     findings.inputs += files.values()
@@ -45,7 +49,7 @@ def read_extract(study: Study, path: Path, quick: bool) -> tuple[Findings, Decis
     if built is None or findings.errors:
         return findings, None
     learn = partial(_learn, flat, definitions, built)
-    described = Described({}) if quick else _describe(flat, definitions, findings)
+    described = Described({}) if quick else _describe(flat, definitions, built, findings)
     return findings, Decisions(flat, built.table, built.times, built.flow, described, learn)
 
 
@@ -66,7 +70,7 @@ def decisions_from(
         return findings, None
     flat = _as_flat(Study(format_version=1, extract=extract), frozen, findings)
     predictors = _apply(frozen, built)
-    described = _describe(flat, frozen, findings)
+    described = _describe(flat, frozen, built, findings)
     return findings, Decisions(
         flat, built.table, built.times, built.flow, described, lambda train: predictors, built.dead
     )
@@ -78,9 +82,9 @@ def _locate_lists(written: str, beside_study: Path, folder: Path) -> Path:
 
 
 def _build(definitions: Definitions, findings: Findings, frozen: bool, quick: bool = True) -> Built | None:
-    built = None
-    with findings.collecting(), open_files(definitions.extract, findings.source, findings) as engine:
-        extract = definitions.extract
+    built, extract, place = None, definitions.extract, find_place(findings.source)
+    opened = open_warehouse(extract, place, findings) if place else open_files(extract, findings.source, findings)
+    with findings.collecting(), opened as engine:
         if frozen and not extract.outcomes:
             extract = _without_absent_deaths(extract, engine, findings)
         built = build(engine, extract, definitions.maps, findings, frozen, quick)
@@ -200,13 +204,16 @@ def _apply(definitions: Definitions, built: Built) -> Predictors:
     return Predictors(table, definitions.kinds, labels, views, stored, notes, unseen, lists)
 
 
-def _describe(study: Study, definitions: Definitions, findings: Findings) -> Described:
+def _describe(study: Study, definitions: Definitions, built: Built, findings: Findings) -> Described:
     extract: Extract = definitions.extract
     folder = findings.source
     files = {
         path.relative_to(folder).as_posix() if path.is_relative_to(folder) else path.name: fingerprint(path)
         for path in findings.inputs
     }
+    if place := find_place(folder):  # there is no file to hash, so the rows that came back stand for one
+        rows = built.table.drop(columns=list(extract.outcomes)).assign(decision_time=built.times)
+        files[f"Decisions from {place.name}"] = hashlib.sha256(pd.util.hash_pandas_object(rows).to_numpy()).hexdigest()
     top = f", and at most {extract.patients.top_age}" if extract.patients.top_age else ""
     predictors = {"age": f"Completed years at the decision{top}."} if extract.has_age else {}
     for source in (extract.patients, extract.decisions):

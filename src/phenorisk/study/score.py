@@ -81,7 +81,7 @@ def score_table(
     already = _already_referred(settings, scored, findings if capacity else Findings(findings.source))
     lines: list[str] = []
     if capacity is None:
-        keys = [scored.source.keys] if Path(data).is_dir() else []
+        keys = [scored.source.keys] if scored.source.marks is not None else []
         table = pd.concat([scored.ids, scored.risks, *keys], axis="columns").reset_index(drop=True)
     else:
         ranked, lines = _rank(saved, scored, settings, already, capacity, weekly, findings)

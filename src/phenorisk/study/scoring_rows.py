@@ -9,6 +9,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from phenorisk.cohort.warehouse_place import find_place
 from phenorisk.errors import InputError, InputWarning
 from phenorisk.evaluation.drift import find_drift
 from phenorisk.numerics.runtime import Runtime
@@ -82,9 +83,10 @@ def score_rows(
 ) -> tuple[Findings, Scored]:
     """Every mistake in the columns that the model reads is raised at once."""
     model, study = saved.model, saved.study
-    if ends is not None and not path.is_dir():
+    is_extract = find_place(path) is not None or path.is_dir()
+    if ends is not None and not is_extract:
         raise InputError("ends concerns an extract's folder. In a table, leave unfinished follow-up empty.")
-    findings, source = _read_extract(saved, path, with_outcomes, ends) if path.is_dir() else _read_flat(saved, path)
+    findings, source = _read_extract(saved, path, with_outcomes, ends) if is_extract else _read_flat(saved, path)
     if any(period):
         source = _within(source, period, saved, findings)
     table, population = source.table, None if study.target else model.population
@@ -157,7 +159,7 @@ def _read_extract(saved: SavedModel, path: Path, with_outcomes: bool, ends: date
     from phenorisk.study.extract import decisions_from  # so that a flat table never loads the cohort's code
 
     if saved.study.extract is None:
-        raise InputError(f"{path} is a folder, but {saved.path} was fitted on a table. Name a file in it.")
+        raise InputError(f"{path} is a folder or a warehouse, but {saved.path} was fitted on a table. Name a file.")
     findings, decisions = decisions_from(saved.study.extract, path, with_outcomes, ends)
     findings.raise_errors()
     assert decisions is not None

@@ -1,0 +1,17 @@
+"""DuckDB and each warehouse give the same cohort, cell for cell, and the same messages. `mirrored` compares them."""
+
+import pytest
+from cohort import test_traps, test_windows
+
+pytestmark = pytest.mark.usefixtures("mirrored")
+
+# The cohort's own tests of boundaries, dates and codes, which then check the warehouse's result too.
+_REUSED = {
+    test_traps: ("2_codes", "4_a_version", "6_", "8_offsets", "10_", "12_", "13_", "18_"),
+    test_windows: ("the_queries_agree", "minutes", "follow_up_ends", "each_criterion"),
+}
+for module, starts in _REUSED.items():
+    for start in starts:
+        found = {name: test for name, test in vars(module).items() if name.startswith(f"test_{start}")}
+        assert found, start
+        globals().update(found)
