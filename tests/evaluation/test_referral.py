@@ -31,7 +31,7 @@ def test_every_strategy_matches_the_twin_with_ties_and_unknown_outcomes(seed, we
 
     week, total = day // 7 * weekly, risks.sum(axis=1).to_numpy()
     scores = {"model": total, RULE: 1.0 * rule, AGE: np.nan_to_num(age), RULE_AND_MODEL: 9 * rule + total}
-    y[ANY] = np.select([(y == 1).any(axis=1), (y == 0).all(axis=1)], [1, 0], np.nan)
+    y[ANY] = np.where(y.isna().any(axis=1), np.nan, (y == 1).any(axis=1))
     for scenario, slots in {"stated": [5 if weekly else 0.13 * n] * 4, "rule": np.bincount(week, rule)}.items():
         counts = found.counts[found.counts["scenario"] == scenario].set_index(["strategy", "outcome"])
         np.testing.assert_allclose(counts["referred"], sum(slots[: week.max() + 1]))
@@ -51,6 +51,13 @@ def test_the_rules_result_is_the_mean_of_thinning_or_filling_it_at_random(rng, n
     lotteries = y[np.argsort(rng.random((4000, 100)) - rule)[:, :n_referred]].sum(axis=1)
     found = compare_referral(y, rng.random(100), share=n_referred / 100, rule=rule, n_resamples=2)
     assert at(found.metrics)[RULE, "y0", "events"] == pytest.approx(lotteries.mean(), abs=4 * lotteries.std() / 63)
+
+
+def test_unfinished_follow_up_does_not_inflate_the_rate_of_any_outcome(rng):
+    y = (rng.random((20_000, 2)) < 0.1).astype(float)
+    y[:10_000, 1] = np.nan
+    found = compare_referral(y, rng.random(y.shape), share=0.1, n_resamples=2)
+    assert at(found.metrics)[RANDOM, ANY, "ppv"] == pytest.approx(1 - 0.9**2, abs=0.016)
 
 
 def test_a_resample_equals_ranking_the_resampled_rows(rng):

@@ -150,7 +150,7 @@ def _capacities(share: float | None, slots: float | None, others: Sequence[float
 
 
 def _with_any(rows: Rows) -> pd.DataFrame:
-    """`ANY` is 1 if any outcome is, 0 if all are known to be 0, and otherwise unknown."""
+    """`ANY` needs every outcome known: to keep the other rows only when they have an event would inflate its rate."""
     observed = rows.observed
     if continuous := [name for name in observed if not rows.is_binary(name)]:
         raise InputError(f"Referral counts events, but {continuous[0]!r} is not 0 or 1. Leave it out.")
@@ -158,7 +158,7 @@ def _with_any(rows: Rows) -> pd.DataFrame:
         return observed
     if ANY in observed:
         raise InputError(f"{ANY!r} names the results for all outcomes together. Rename that outcome.")
-    return observed.assign(**{ANY: observed.max(axis=1, skipna=False).mask(observed.eq(1).any(axis=1), 1)})
+    return observed.assign(**{ANY: observed.max(axis=1, skipna=False)})
 
 
 def _scores(rows: Rows, combine: Combine, rule: Any, age: Any) -> dict[str, np.ndarray]:
