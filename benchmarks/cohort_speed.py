@@ -46,6 +46,7 @@ def simulate(folder, n_events, text_ids):
     """Events come in no order, over the four years round each patient's operation. Common codes are very common."""
     n_patients, random = n_events // 50, np.random.default_rng(0)
     connection = duckdb.connect(config={"memory_limit": "1GB"})
+    connection.execute("SET enable_progress_bar = false")
 
     def uniform(salt, of="i"):
         return f"(hash({of}, {salt}) % 1000003 / 1000003)"

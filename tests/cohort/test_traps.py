@@ -219,6 +219,14 @@ def test_11_columns_filled_in_later_cannot_be_used(hospital, column, use):
         hospital.cohort(sections=sections.get(use), patients={"columns": {"x": column}}, eligible=eligible)
 
 
+def test_11_nor_can_they_choose_the_decisions(hospital):
+    hospital.write("decisions", patient=hospital.ids, time=hospital.day(0), discharged_to=["home", "home", "morgue"])
+    chosen = {"where": {"discharged_to": "home"}}
+    with pytest.raises(InputError, match="'discharged_to' chooses"):
+        hospital.cohort(decisions=chosen)
+    assert len(hospital.cohort(decisions=chosen, known_at_decision=["discharged_to"]).table) == 2
+
+
 @pytest.mark.parametrize("hour", ["", " 14:00"])
 def test_12_each_day_is_in_at_most_one_window(hospital, hour):
     hospital.populate(6)

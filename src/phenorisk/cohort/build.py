@@ -63,7 +63,7 @@ def build(
         with findings.collecting():
             sources[name] = read_events(line, source)
             if not quick:
-                report_duplicates(line, sources[name])
+                report_duplicates(line, name, sources[name])
     groupings = _group(line, sources, maps, frozen)
     if findings.errors or decisions is None or flow is None:
         return None

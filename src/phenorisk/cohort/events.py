@@ -112,10 +112,12 @@ def _audit(line: Timeline, source: Events, rows: Selected, total: pd.Series) -> 
     )
 
 
-def report_duplicates(line: Timeline, rows: CodedRows) -> None:
+def report_duplicates(line: Timeline, name: str, rows: CodedRows) -> None:
     distinct = f"SELECT COUNT(*) AS n FROM (SELECT DISTINCT * FROM {rows.relation} AS e) AS d"
     n_repeats = rows.cells["n_rows"].sum() - line.engine.fetch(distinct).iat[0, 0]
-    line.report(rows.source, n_repeats, "the columns in use are duplicates of another row. Each counts once.")
+    line.report(
+        rows.source, n_repeats, f"the columns that {name} uses are duplicates of another row. Each counts once."
+    )
 
 
 def _with_codes(line: Timeline, source: Coded, rows: Selected, tallies: pd.DataFrame, last_time: float) -> CodedRows:

@@ -11,6 +11,10 @@ from phenorisk.tables.frames import loose
 _LATER = re.compile(
     r"disch|death|died|deceased|expire|mortal|lengthofstay|readmi|outtime|post_?op|\b(?:dod|los|dead|alive|outcome)\b"
 )
+_ADVICE = (
+    "but by its name it is filled in after the decision. Remove it; or if it is known by then, add "
+    "known_at_decision = [{!r}] under [extract]."
+)
 _ADMISSION = re.compile(r"admi(?:t|ssion)")
 
 
@@ -25,11 +29,13 @@ def find_hindsight(extract: Extract, uses: dict[str, list[str]]) -> list[str]:
             if loose(column) in map(loose, outcomes):
                 errors.append(f"{name!r} is used {use}, but {column!r} records an outcome or a death. Remove it.")
             elif not vouched & {loose(name), loose(column)} and any(map(_sounds_later, (name, column))):
-                errors.append(
-                    f"{name!r} is used {use}, but by its name it is filled in after the decision. Remove it; or if it "
-                    f"is known by then, add known_at_decision = [{name!r}] under [extract]."
-                )
-    return errors
+                errors.append(f"{name!r} is used {use}, {_ADVICE.format(name)}")
+    filters = [name for rows in (extract.patients, extract.decisions) for name in (*rows.where, *rows.unless)]
+    return errors + [
+        f"{name!r} chooses the patients or decisions, {_ADVICE.format(name)}"
+        for name in filters
+        if loose(name) not in vouched and _sounds_later(name)
+    ]
 
 
 def doubt_billing_dates(extract: Extract) -> list[str]:

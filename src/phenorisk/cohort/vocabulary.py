@@ -9,11 +9,12 @@ from phenorisk.cohort.code_maps import MILDER, name_of
 from phenorisk.cohort.description import Feature
 from phenorisk.cohort.events import CodedRows
 from phenorisk.cohort.features import OTHER, Found
-from phenorisk.errors import SMALL_COUNT
+from phenorisk.errors import SMALL_COUNT, InputError
 
 Vocabulary = dict[str, str]
 """The column of each group that has one. If OTHER is here, every group that is not is pooled in it."""
 
+MAX_BYTES = 4_000_000_000
 _LONGEST_LABEL = 60
 
 
@@ -39,6 +40,11 @@ def as_columns(found: Found, vocabulary: Vocabulary, n_rows: int) -> dict[str, n
     spare = position.get(OTHER, len(position))
     slots = np.array([position.get(group, spare) for group in found.groups], dtype=np.int32)[found.slots]
     shape = (len(position) + 1, n_rows)
+    if n_rows * len(position) * (1 if found.values is None else 8) > MAX_BYTES:
+        raise InputError(
+            f"{len(position):,} groups for {n_rows:,} decisions are over the limit of {MAX_BYTES / 1e9:g} GB for a "
+            "feature. Lower its most, or group the codes."
+        )
     block = np.zeros(shape, dtype=np.int8) if found.values is None else np.full(shape, np.nan)
     block[slots, found.rows] = 1 if found.values is None else found.values
     return dict(zip(vocabulary.values(), block, strict=False))

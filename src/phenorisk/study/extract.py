@@ -33,6 +33,7 @@ from phenorisk.tables.frames import find_column, loose
 
 PATIENTS = "patients"
 """The view of age and the carried columns."""
+_MOST_GAPS = 10
 
 
 def read_extract(study: Study, path: Path, quick: bool) -> tuple[Findings, Decisions | None]:
@@ -168,6 +169,7 @@ def _learn(study: Study, definitions: Definitions, built: Built, train: np.ndarr
     predictors = _apply(learned, built)
     made = (name for name in predictors.table if name not in study.predictors)
     gaps = [f"{name} ({count_rows(n)})" for name in made if (n := int(predictors.table[name].isna().sum()))]
+    gaps[_MOST_GAPS:] = [f"and {len(gaps) - _MOST_GAPS} more"] * (len(gaps) > _MOST_GAPS)
     notes += [f"Missing values are modelled as unknown, and no row is dropped: {', '.join(gaps)}."] * bool(gaps)
     predictors.notes.extend(notes)
     return predictors

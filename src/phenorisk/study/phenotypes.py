@@ -42,12 +42,12 @@ def plan_phenotypes(study: Study, path: Path, cohort: Cohort | None, findings: F
         raise InputError("With [extract], list features under [phenotypes], not tables, which no decision dates.")
     if len(findings.errors) > n_errors:
         return None
-    outcomes, groups = None, None
+    outcomes = None
     if settings.features:
-        lists, held_out, outcomes, groups = _from_features(settings.features, cohort)
+        lists, held_out, outcomes = _from_features(settings.features, cohort)
     elif cohort is not None:
         lists, held_out, outcomes = _split(lists, study, cohort, findings)
-    checked = model.check_data(lists, groups=groups)
+    checked = model.check_data(lists)
     if len(checked.patients) < MIN_TRAINING_PATIENTS:
         raise InputError(f"Too little data for phenotypes: they need at least {MIN_TRAINING_PATIENTS} patients.")
     findings.warnings += checked.notes
@@ -62,7 +62,7 @@ def plan_phenotypes(study: Study, path: Path, cohort: Cohort | None, findings: F
     def run(runtime: Runtime) -> Analysis:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", InputWarning)  # the check has already reported each treatment
-            model.fit(lists, groups=groups, runtime=runtime)
+            model.fit(lists, runtime=runtime)
             by_outcome = None if outcomes is None else _by_outcome(model.as_saved(), held_out, outcomes, study)
         return Analysis(model, phenotype_section(model, settings.pairs(), by_outcome), described)
 
@@ -81,16 +81,16 @@ def read_list(source: Path, settings: LongTable) -> pd.DataFrame:
     return pd.DataFrame({"patient": patients, "code": table[spelled[settings.code]], **counts})
 
 
-def _from_features(names: list[str], cohort: Cohort | None) -> tuple[Lists, Lists, pd.DataFrame, np.ndarray]:
-    """The training decisions' flags; each held-out patient's first, with its outcomes; and the training patients."""
+def _from_features(names: list[str], cohort: Cohort | None) -> tuple[Lists, Lists, pd.DataFrame]:
+    """The flags at each training patient's first decision; and at each held-out patient's, with its outcomes."""
     flags = {} if cohort is None else cohort.predictors.lists
     if cohort is None or set(names) - set(flags):
         raise InputError(f"[phenotypes] features must be flags under [extract.features]: {', '.join(flags) or 'none'}.")
     if rare := [name for name in names if flags[name].columns.empty]:
         raise InputError(f"Too little data for phenotypes: no group of {rare[0]!r} is common enough.")
-    first = cohort.test[np.unique(cohort.patients[cohort.test], return_index=True)[1]]
-    train, held_out = ({name: flags[name].iloc[rows] for name in names} for rows in (cohort.train, first))
-    return train, held_out, cohort.outcomes.iloc[first], cohort.patients[cohort.train]
+    sides = [rows[np.unique(cohort.patients[rows], return_index=True)[1]] for rows in (cohort.train, cohort.test)]
+    train, held_out = ({name: flags[name].iloc[rows] for name in names} for rows in sides)
+    return train, held_out, cohort.outcomes.iloc[sides[1]]
 
 
 def _split(lists: Lists, study: Study, cohort: Cohort, findings: Findings) -> tuple[Lists, Lists, pd.DataFrame]:
