@@ -13,7 +13,9 @@ def test_each_model_gets_its_form_of_the_cohort(hospital, rng, tmp_path):
     hospital.write("patients", patient=hospital.ids, born=born, died=died)
     codes = np.where(failing, rng.choice(["428.0", "I50.9"], 400), rng.choice(["250.0", "E11.9"], 400))
     hospital.write("events", patient=hospital.ids, time=hospital.day(-9), code=codes)
-    hospital.write("drugs", patient=hospital.ids, time=hospital.day(-9), drug=np.where(failing, "furosemide", "insulin"))
+    hospital.write(
+        "drugs", patient=hospital.ids, time=hospital.day(-9), drug=np.where(failing, "furosemide", "insulin")
+    )
     sections = {
         "left_out": {"diagnoses": "too fine for risks"},
         "split": {"test_share": 0.3},
@@ -35,7 +37,13 @@ def test_each_model_gets_its_form_of_the_cohort(hospital, rng, tmp_path):
     )
     result = run_study(study, tmp_path / "out")
     predictors = [column.name for column in result.model.schema_.columns]
-    assert predictors == ["age", "congestive_heart_failure", "diabetes_uncomplicated", "drugs: furosemide", "drugs: insulin"]
+    assert predictors == [
+        "age",
+        "congestive_heart_failure",
+        "diabetes_uncomplicated",
+        "drugs: furosemide",
+        "drugs: insulin",
+    ]
     links = result.sections["phenotypes"].correspondence("diagnoses", "drugs")
     assert links.idxmax(axis="columns")["icd10:I509 Heart failure, unspecified"] == "furosemide"
     assert list(result.sections["factors"].activity_.index) == ["patients", "events", "drugs"]

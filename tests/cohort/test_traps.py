@@ -54,6 +54,15 @@ def test_2_codes_stored_as_numbers_are_refused(hospital, code):
     assert hospital.flags({"system": "number"}, any="39*") == {"any": [1, 0, 0]}
 
 
+def test_2_so_are_codes_that_one_shard_stores_as_numbers(hospital):
+    (hospital.folder / "shards").mkdir()
+    for j, code in enumerate(["'V57'", "39::BIGINT"]):
+        rows = duckdb.sql(f"SELECT 'p0' patient, DATE '2016-01-01' \"time\", {code} code")
+        rows.to_parquet(str(hospital.folder / "shards" / f"{j}.parquet"))
+    with pytest.raises(InputError, match="stores codes as numbers"):
+        hospital.flags({"file": "shards"}, any="*")
+
+
 def test_2_a_csv_file_that_lost_its_zeros_is_refused(hospital):
     hospital.events(("p0", -1, "38.9"), ("p1", -1, "428.0"))
     with pytest.raises(InputError, match="has been stored as numbers"):

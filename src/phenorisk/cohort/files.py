@@ -27,6 +27,8 @@ from phenorisk.tables.frames import find_column, require_distinct
 from phenorisk.tables.grid import find_table
 
 _MB_FOR_A_THREAD = 150
+_MIXED = "VARCHAR OF NUMBERS"
+"""The type of text of which some was stored as numbers."""
 
 
 @contextmanager
@@ -126,7 +128,13 @@ class Files:
     def _describe(self, paths: list[Path], file_format: str) -> _Stored:
         if file_format == "parquet":
             described = self.connection.execute(f"DESCRIBE SELECT * FROM {_parquet(paths)}").fetchall()
-            return _Stored(paths, {name: kind for name, kind, *_ in described}, {})
+            types = {name: kind for name, kind, *_ in described}
+            listed = ", ".join(map(_path, paths))
+            numeric = f"SELECT DISTINCT name FROM parquet_schema([{listed}]) WHERE type IN ('INT64', 'DOUBLE')"
+            for (name,) in self.connection.execute(numeric).fetchall():
+                if types.get(name) == "VARCHAR":  # in other shards
+                    types[name] = _MIXED
+            return _Stored(paths, types, {})
         if file_format == "text":
             with _open_text(paths[0]) as (_, _, names, _):
                 return _Stored(paths, {name: "VARCHAR" for name in names if name}, {})
@@ -208,7 +216,7 @@ def _parquet(paths: list[Path]) -> str:
 
 def _type_of_cells(cells: pd.Series) -> str:
     numbers = any(isinstance(cell, int | float) for cell in cells.dropna().astype(object).unique())
-    return "VARCHAR OF NUMBERS" if numbers else "VARCHAR"
+    return _MIXED if numbers else "VARCHAR"
 
 
 def _as_text(cell: Any) -> str:

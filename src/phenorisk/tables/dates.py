@@ -38,7 +38,7 @@ def read_days(rows: dict[str, int], order: DateOrder | None) -> dict[str, int]:
         if doubtful and not (day_first or month_first):
             raise InputError(
                 f"has ambiguous dates in {count_rows(sum(rows[text] for text in doubtful))}: a date such as 03/04/2016 "
-                'could be in April or in March. Write dates as 2016-04-23, or in the study set date_order to '
+                "could be in April or in March. Write dates as 2016-04-23, or in the study set date_order to "
                 '"day first" or "month first".'
             )
         order = "day first" if day_first else "month first"
