@@ -1,8 +1,11 @@
 """One cohort feeds all four models."""
 
 import numpy as np
+import pytest
 
 from phenorisk.study import run_study, score_table
+from phenorisk.study.decisions import read_decisions
+from phenorisk.study.study_file import read_study
 
 
 def test_each_model_gets_its_form_of_the_cohort(hospital, rng, tmp_path):
@@ -51,3 +54,12 @@ def test_each_model_gets_its_form_of_the_cohort(hospital, rng, tmp_path):
     scores = score_table(tmp_path / "out" / "model.phenorisk", hospital.folder).table
     risks = scores.set_index("patient_id")["risk_death"].reindex(hospital.ids)
     assert risks[failing].mean() > 0.4 > risks[~failing].mean()
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_wide_cohort_takes_more_columns_without_a_warning(hospital):
+    hospital.populate(11)
+    hospital.events(*((patient, -1, f"c{j}") for patient in hospital.ids for j in range(150)))
+    path = hospital.study(features={"codes": {"source": "events", "most": 150}})
+    predictors = read_decisions(read_study(path), path)[1].learn(np.arange(11)).table
+    assert predictors.assign(population="all").shape == (11, 152)

@@ -73,7 +73,7 @@ def build(
         f"{line.day_of('begins')} AS begins_day FROM {decisions.relation} AS d WHERE decided IS NOT NULL"
     )
     found = _find_features(line, numbered, sources, groupings, flow.rows["n"].to_numpy())
-    table = pd.DataFrame(columns | _named_columns(extract, maps, found, len(flow.rows)), copy=False)
+    table = pd.DataFrame(columns | _named_columns(extract, maps, found, len(flow.rows)))
     flow.rows["position"] = np.arange(len(table))
     _apply_criteria(line, flow, table, conditions)
     if flow.rows.empty:
