@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import pandas as pd
 
 from phenorisk.evaluation import OVERALL
+from phenorisk.evaluation.referral import ANY
 from phenorisk.report.content import ReportContent
 from phenorisk.report.privacy import Published
 from phenorisk.report.rounding import HIDDEN
@@ -131,8 +132,9 @@ def _referral_wins(differences: pd.DataFrame) -> list[str]:
         f"“{strategy}” reaches more than the model does, for {named_or_counted(list(rows['outcome']), 'outcomes')}."
         for strategy, rows in here.groupby("strategy", sort=False)
     ]
-    if others := [f"“{name}”" for name in wins["strategy"].unique() if name not in set(here["strategy"])]:
-        sentences.append(f"At some other capacity, {listed(others)} reached more than the model for some outcome.")
+    together = wins[wins["outcome"] == ANY] if ANY in set(differences["outcome"]) else wins
+    if others := [f"“{name}”" for name in together["strategy"].unique() if name not in set(here["strategy"])]:
+        sentences.append(f"At another capacity, {listed(others)} reached more events than the model.")
     return sentences
 
 

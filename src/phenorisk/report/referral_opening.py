@@ -63,6 +63,8 @@ def referral_opening(content: ReportContent, referral: SafeReferral, general: Op
     own, theirs = telling.pop(outcome)
     had, fully = ("an event", _event_words(referral)) if outcome == ANY else (f"the outcome “{outcome}”",) * 2
     size = f"about {rows[outcome, model, 'events'].referred:,} of {referral.totals['rows'].iloc[0]:,} patients"
+    if comparison.totals.set_index("outcome")["unknown"][outcome] > MOST_FEW:
+        size += "; those with an unknown outcome take a slot, but are not counted"
     labels = {name: f"{name} (another model)" for name in content.models}
     labels |= {model: f"The model ({model})", RULE_AND_MODEL: "Hand rule, ranked by the model"}
     rule = f"The hand rule is “{terms['Hand rule']}”." if "Hand rule" in terms else ""

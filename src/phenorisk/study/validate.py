@@ -18,6 +18,7 @@ from phenorisk.evaluation.recalibration import recalibrate as fit_lines
 from phenorisk.models.hifm.estimator import HIFM
 from phenorisk.numerics.runtime import Runtime
 from phenorisk.report import ReportContent, write_report
+from phenorisk.report.characteristics import characteristics
 from phenorisk.report.wording import METRIC_NAMES
 from phenorisk.storage import attach
 from phenorisk.study.columns import find_columns
@@ -110,6 +111,9 @@ def validate_model(
         dates="" if source.times is None else describe_dates(source.times),
         target=study.target,
         flow=source.flow,
+        characteristics=characteristics(
+            scored.inputs.iloc[rows], saved.model.schema_, scored.populations.iloc[rows], patients[rows]
+        ),
         referral=referral,
         referral_terms=referral_terms(study.referral),
         evaluation=evaluation,
