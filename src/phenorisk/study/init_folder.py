@@ -45,7 +45,8 @@ def draft_folder(
         extract["outcomes"].clear()
         extract["outcomes"].update({name: commented({"column": name}) for name in outcomes})
     if not extract["outcomes"]:
-        wanted = {"source": next(iter(extract["events"]), FILL_IN), "codes": [FILL_IN], "days": 30}
+        source = "diagnoses" if "diagnoses" in extract["events"] else FILL_IN
+        wanted = {"source": source, "codes": [FILL_IN], "days": 30}
         extract["outcomes"]["complication"] = commented(wanted, "no deaths are recorded, so say what to predict")
     extract["outcomes"].add(tomlkit.comment(_EXAMPLE_OUTCOME))
     populations = study["populations"] = tomlkit.table()

@@ -287,7 +287,7 @@ def _system(table: _Table, code: str) -> dict[str, Any]:
 
 def _features(name: str, role: str, source: Any) -> list[tuple[str, Any]]:
     features: dict[str, dict[str, Any]] = {
-        "diagnoses": {"comorbidity": {"groups": "elixhauser"}, "diagnosis": {"prefix": 3, "most": 50}}
+        "diagnoses": {"comorbidity": {"groups": "elixhauser"}, "diagnosis": {"groups": "ccs", "most": 50}}
         if "system" in source
         else {"diagnosis": {"most": 50}},
         "procedures": {"procedure": {"most": 30}},

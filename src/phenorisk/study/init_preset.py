@@ -97,6 +97,9 @@ def _keep_what_is_there(study: Any, survey: Survey) -> None:
         source = events.get(feature["source"])
         if source is None or (feature.get("take") == "latest" and "value" not in source):
             del extract["features"][name]
+    for name in [name for name, feature in extract["features"].items() if feature.get("groups") == "elixhauser"][1:]:
+        survey.notes.append(f"{name}: left out (its comorbidities would have the same names as the others).")
+        del extract["features"][name]
     for name, outcome in list(extract["outcomes"].items()):
         lacks_deaths = "death" in outcome and "deaths" not in extract and "death" not in patients
         if lacks_deaths or ("source" in outcome and outcome["source"] not in events):
