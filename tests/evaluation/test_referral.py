@@ -25,13 +25,13 @@ def test_every_strategy_matches_the_twin_with_ties_and_unknown_outcomes(seed, we
     risks = pd.DataFrame(rng.integers(5, size=(n, 2)) / 8, columns=["a", "b"])
     y = (risks + 0.1 > rng.random((n, 2))).astype(float).mask(rng.random((n, 2)) < 0.15)
     age, rule, day = rng.integers(60, 70, n).astype(float), rng.random(n) < 0.3, rng.integers(28, size=n)
-    age[:9] = np.nan
+    age[:9], day[:2] = np.nan, (0, 27)
     capacity = {"slots_per_week": 5, "times": MONDAY + day} if weekly else {"share": 0.13}
     found = compare_referral(y, risks, rule=rule, age=age, n_resamples=2, **capacity)
 
     week, total = day // 7 * weekly, risks.sum(axis=1).to_numpy()
     scores = {"model": total, RULE: 1.0 * rule, AGE: np.nan_to_num(age), RULE_AND_MODEL: 9 * rule + total}
-    y[ANY] = np.where(y.isna().any(axis=1), np.nan, (y == 1).any(axis=1))
+    y[ANY] = np.where(y.isna().all(axis=1), np.nan, (y == 1).any(axis=1))
     for scenario, slots in {"stated": [5 if weekly else 0.13 * n] * 4, "rule": np.bincount(week, rule)}.items():
         counts = found.counts[found.counts["scenario"] == scenario].set_index(["strategy", "outcome"])
         np.testing.assert_allclose(counts["referred"], sum(slots[: week.max() + 1]))
@@ -53,11 +53,19 @@ def test_the_rules_result_is_the_mean_of_thinning_or_filling_it_at_random(rng, n
     assert at(found.metrics)[RULE, "y0", "events"] == pytest.approx(lotteries.mean(), abs=4 * lotteries.std() / 63)
 
 
+def test_a_death_that_leaves_a_complication_unknown_is_still_any_outcome(rng):
+    risks = pd.DataFrame(expit(rng.normal(-3, 1.5, (5000, 2))), columns=["complication", "death"])
+    y = (risks > rng.random(risks.shape)).astype(float)
+    cut_short = y.assign(complication=y["complication"].mask(y["death"] > y["complication"]))
+    whole, found = (compare_referral(part, risks, share=0.1, n_resamples=9, seed=0) for part in (y, cut_short))
+    pd.testing.assert_frame_equal(*(result.metrics[result.metrics["outcome"] == ANY] for result in (whole, found)))
+
+
 def test_unfinished_follow_up_does_not_inflate_the_rate_of_any_outcome(rng):
     y = (rng.random((20_000, 2)) < 0.1).astype(float)
     y[:10_000, 1] = np.nan
     found = compare_referral(y, rng.random(y.shape), share=0.1, n_resamples=2)
-    assert at(found.metrics)[RANDOM, ANY, "ppv"] == pytest.approx(1 - 0.9**2, abs=0.016)
+    assert at(found.metrics)[RANDOM, ANY, "ppv"] == pytest.approx((0.1 + 1 - 0.9**2) / 2, abs=0.01)
 
 
 def test_a_resample_equals_ranking_the_resampled_rows(rng):
@@ -106,6 +114,13 @@ def test_a_week_runs_from_monday_to_sunday_and_spare_slots_are_lost():
         [0, 1, 1, 1], [0.1, 0.7, 0.8, 0.9], slots_per_week=2, times=times.tz_localize("Asia/Tokyo")
     )
     assert found.counts.query("scenario == 'stated'").iloc[0][["referred", "events"]].tolist() == [3, 2]
+
+
+@pytest.mark.parametrize(("first", "last"), [("2025-01-06", "2025-01-31"), ("2025-01-03", "2025-01-30")])
+def test_twenty_working_days_get_four_weeks_slots_whichever_day_they_start_on(rng, first, last):
+    times = pd.bdate_range(first, last).repeat(20)
+    found = compare_referral(rng.random(400) < 0.3, rng.random(400), slots_per_week=10, times=times, n_resamples=2)
+    np.testing.assert_allclose(found.counts.query("scenario == 'stated'")["referred"], 40)
 
 
 def test_differences_are_paired_and_name_the_winner(rng):

@@ -108,6 +108,14 @@ def test_weekly_referral_among_the_target_uses_the_held_out_share_of_each_week(w
     assert set(result.evaluation.audits) == {"race"}
 
 
+def test_a_patient_takes_one_slot_in_a_week(write):
+    monday = np.datetime64("2022-01-03") + 7 * (np.arange(2000) // 200)
+    days = monday + np.tile([4, 1, 6, 7], 500)
+    path = write(DATED + "[referral]\nslots_per_week = 4", patient_id=np.arange(2000) // 4, day=days)
+    assert cohort_of(path).candidates.eligible.tolist() == [False, True, False, True] * 500
+    assert any("one slot in a week" in warning and "1,000 rows" in warning for warning in check_study(path).warnings)
+
+
 def test_cross_validation_relearns_in_each_fold_and_saves_the_first_folds_model(write, monkeypatch):
     cohort, learned, seen = cohort_of(write("[split]\nfolds = 3", 500)), [], {}
     watched = replace(cohort, learn=lambda train: learned.append(train) or cohort.learn(train))

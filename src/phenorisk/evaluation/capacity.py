@@ -15,24 +15,35 @@ def weekly_shares(times: pd.Series, all_times: Any, slots: np.ndarray) -> tuple[
     The best one of ten is on average worse than the best four of forty. So where the rows are a part of `all_times`,
     a "week" is as many calendar weeks as it takes for them to be as many as one week's patients.
     """
-    own = _calendar_weeks(times, "times")
-    everyone = own if all_times is None else _calendar_weeks(pd.Series(all_times), "all_times")
+    days = _days(times, "times")
+    all_days = days if all_times is None else _days(pd.Series(all_times), "all_times")
+    own, everyone = days // 7, all_days // 7
     first, last = own.min(), own.max()
     volume = np.bincount(everyone[(everyone >= first) & (everyone <= last)] - first, minlength=last - first + 1)
     if (volume < np.bincount(own - first)).any():
         raise InputError("all_times has fewer decisions in a week than times has. It must include the evaluated rows.")
     length = round(volume.sum() / len(own))
     used, week = np.unique((own - first) // length, return_inverse=True)
-    filled = np.column_stack([volume, volume > 0, np.minimum(slots, volume[:, None])])
+    covered = _covered(all_days)[first - everyone.min() :][: len(volume)]
+    filled = np.column_stack([volume, volume > 0, np.minimum(np.outer(covered, slots), volume[:, None])])
     filled = np.add.reduceat(filled, np.arange(0, len(volume), length))[used]
     return week, filled[:, 2:] / filled[:, :1], filled[:, 0] / filled[:, 1]
 
 
-def _calendar_weeks(times: pd.Series, name: str) -> np.ndarray:
+def _covered(days: np.ndarray) -> np.ndarray:
+    """The part of each week that the data span. A weekday counts by its share of all decisions."""
+    covered, weekday = np.ones(np.ptp(days // 7) + 1), days % 7
+    covered[0] -= np.mean(weekday < days.min() % 7)
+    covered[-1] -= np.mean(weekday > days.max() % 7)
+    return covered
+
+
+def _days(times: pd.Series, name: str) -> np.ndarray:
+    """Counted from a Monday."""
     if pd.api.types.infer_dtype(times) not in ("datetime64", "datetime", "date") or times.isna().any():
         raise InputError(f"{name} must hold a date for every row. Convert text with pandas.to_datetime.")
     days = pd.to_datetime(times).dt.tz_localize(None).to_numpy("datetime64[D]")
-    return (days - np.datetime64("1970-01-05")).astype(int) // 7  # a Monday
+    return (days - np.datetime64("1970-01-05")).astype(int)
 
 
 class Queue:

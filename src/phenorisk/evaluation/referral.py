@@ -83,9 +83,10 @@ def compare_referral(
     Parameters
     ----------
     outcomes, predictions, groups, patients : as for `evaluate`, with binary outcomes only. A row whose outcome is
-        unknown can take a slot, but counts neither as an event nor as a non-event.
+        unknown can take a slot, but counts neither as an event nor as a non-event. `ANY` goes by the known outcomes.
     share : refer this share of all rows. Or give `slots_per_week` and `times`.
-    slots_per_week, times : refer this many in each week, Monday to Sunday, of the rows' dates.
+    slots_per_week, times : refer this many in each week, Monday to Sunday, of the rows' dates. Each row takes a slot,
+        even if its patient has another in that week.
     all_times : the dates of every decision that competes for the slots, these rows included. If these are a quarter
         of all, they get a quarter of the slots, and four weeks of them are ranked together to stand for one.
     combine : how a model's risks become one `priority`.
@@ -150,7 +151,11 @@ def _capacities(share: float | None, slots: float | None, others: Sequence[float
 
 
 def _with_any(rows: Rows) -> pd.DataFrame:
-    """`ANY` needs every outcome known: to keep the other rows only when they have an event would inflate its rate."""
+    """`ANY` is an event among a row's known outcomes.
+
+    To need them all known would drop each death that cuts another outcome's follow-up short. To keep a row with a gap
+    only when it has an event would inflate the rate.
+    """
     observed = rows.observed
     if continuous := [name for name in observed if not rows.is_binary(name)]:
         raise InputError(f"Referral counts events, but {continuous[0]!r} is not 0 or 1. Leave it out.")
@@ -158,7 +163,7 @@ def _with_any(rows: Rows) -> pd.DataFrame:
         return observed
     if ANY in observed:
         raise InputError(f"{ANY!r} names the results for all outcomes together. Rename that outcome.")
-    return observed.assign(**{ANY: observed.max(axis=1, skipna=False)})
+    return observed.assign(**{ANY: observed.max(axis=1)})
 
 
 def _scores(rows: Rows, combine: Combine, rule: Any, age: Any) -> dict[str, np.ndarray]:

@@ -85,7 +85,7 @@ def build_cohort(study: Study, path: Path) -> tuple[Findings, Cohort | None]:
     groups = read_groups(study.audit.groups, table, findings)
     outcomes = _read_outcomes(table, study, findings)
     treated = already_referred(study.referral, table, study.outcomes, findings)
-    candidates = read_candidates(study.referral, table, study.outcomes, populations, times, findings)
+    candidates = read_candidates(study.referral, table, study.outcomes, populations, patients, times, findings)
     unreadable = _check_predictors(table, study, findings)
     if not study.outcomes:
         findings.errors.append(f'{path} names no outcome. Under [outcomes], add a line such as died = "binary".')

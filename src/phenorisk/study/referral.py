@@ -80,6 +80,7 @@ def read_candidates(
     table: pd.DataFrame,
     outcomes: Mapping[str, str],
     populations: pd.Series,
+    patients: np.ndarray,
     times: pd.Series | None,
     findings: Findings,
 ) -> Candidates | None:
@@ -97,10 +98,24 @@ def read_candidates(
         findings.errors.append(
             f"{_PREFIX}no row is in the population {settings.among!r}. Set among to one of {choices}."
         )
+    if settings.slots_per_week is not None and times is not None:
+        eligible = _once_a_week(eligible, patients, times, findings)
     rule = _meets(settings.rule, "rule", table, outcomes, findings)
     if rule is not None and len(set(rule[eligible])) == 1:
         findings.warnings.append(f"The rule {settings.rule!r} refers {'every' if rule[eligible][0] else 'no'} patient.")
     return Candidates(settings, binary, eligible, rule, _read_age(settings.age, table, outcomes, findings), times)
+
+
+def _once_a_week(eligible: np.ndarray, patients: np.ndarray, times: pd.Series, findings: Findings) -> np.ndarray:
+    """As in the clinic's list, a patient takes one slot in a week. Their first decision stands for them."""
+    rows = pd.DataFrame({"patient": patients, "time": times.array, "week": times.dt.to_period("W").array})[eligible]
+    is_repeat = rows.sort_values("time", kind="stable").dropna().duplicated(["patient", "week"])
+    if n_repeats := int(is_repeat.sum()):
+        findings.warnings.append(
+            "A patient takes one slot in a week, so referral leaves out their later decisions in it: "
+            f"{count_rows(n_repeats)}."
+        )
+    return eligible & ~np.isin(np.arange(len(eligible)), is_repeat.index[is_repeat])
 
 
 def _meets(

@@ -75,9 +75,9 @@ def validate_model(
     outcomes = _read_outcomes(saved, table, findings)
     groups = dict(read_groups(study.audit, table, findings).items())
     treated = already_referred(study.referral, table, kinds, findings)
-    candidates = read_candidates(study.referral, table, kinds, scored.populations, scored.source.times, findings)
+    rows, patients, times = np.flatnonzero(~treated), pd.factorize(scored.patients)[0], scored.source.times
+    candidates = read_candidates(study.referral, table, kinds, scored.populations, patients, times, findings)
     findings.raise_errors()
-    rows, patients = np.flatnonzero(~treated), pd.factorize(scored.patients)[0]
     if len(np.unique(patients[~treated & outcomes.notna().any(axis="columns")])) <= SMALL_COUNT:
         raise InputError(f"{data} has outcomes for {SMALL_COUNT} patients or fewer. Wait for more follow-up.")
     flattered = _is_flattered(saved, scored.source.described.files, since, findings)
