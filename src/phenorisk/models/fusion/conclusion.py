@@ -95,7 +95,7 @@ def conclude(cohort: Cohort, search: Search, fusion: Fusion, settings: np.ndarra
     summaries = unit_summaries(rows, final, labels) if rows.shrink and (split or adjusted < LEVEL) else None
 
     def with_risks(trial: Trial) -> Estimates:
-        values = cohort.values.take(trial.positions, axis=1)
+        values = cohort.values if trial is everyone else cohort.values.take(trial.positions, axis=1)
         arguments = problem.exposures, settings, trial.rows, trial.fit, trial.labels
         risks = standardised_risks(cohort.design, values, *arguments)
         n_groups, people = len(trial.estimates.slopes), cohort.people

@@ -253,7 +253,7 @@ def _learn_values(schema: Schema, frame: pd.DataFrame, curves: bool) -> tuple[np
 
 def _values(schema: Schema, encoded: Encoded) -> np.ndarray:
     values = np.empty((len(schema.columns), len(encoded.flags)))
-    values[schema.number_sources] = encoded.numbers.T.clip(-_REACH, _REACH)
+    values[schema.number_sources] = encoded.numbers.clip(-_REACH, _REACH, out=encoded.numbers).T
     for j in np.unique(schema.flag_sources):
         flags = encoded.flags[:, schema.flag_sources == j]
         values[j] = np.where(flags[:, 0] < 0, np.nan, flags[:, 0] if flags.shape[1] == 1 else flags.argmax(axis=1))
