@@ -7,6 +7,7 @@ updates rows in place runs exactly once, and no row reaches a worker's disk or l
 import gc
 import hashlib
 import pickle
+import threading
 import traceback
 import warnings
 from collections.abc import Callable, Iterable, Mapping
@@ -26,6 +27,8 @@ except ImportError:
 
 CONNECT_SECONDS, WAIT_SECONDS = 10, 120
 _POLL_SECONDS, _CLEAR_SECONDS = 0.5, 5
+_CATCHING = threading.Lock()
+"""Workers that share a process cannot catch warnings at the same time."""
 
 Order = tuple[Any, ...]
 """(function, *arguments), which a worker runs as function(what it holds, its threads' map, *arguments)."""
@@ -63,7 +66,7 @@ class Host:
     def obey(self, message: bytes) -> bytes:
         """Answers with the last order's result or an error, and any warnings."""
         result, failure = None, None
-        with warnings.catch_warnings(record=True, action="always") as caught:
+        with _CATCHING, warnings.catch_warnings(record=True, action="always") as caught:
             try:
                 with threads(self._n_threads) as mapper:
                     for function, *arguments in pickle.loads(message):
