@@ -88,6 +88,16 @@ def test_text_dates_and_numbers_follow_the_rules_for_files(mirrored, hospital):
     assert table["k"].fillna(-1).tolist() == [4.5, -1, -1]
 
 
+@as_stored
+def test_text_that_only_looks_like_a_date_is_counted(mirrored, hospital):
+    days = [
+        f"{year}-{month:02}-{day:02}" for year in (1900, 2000, 2015, 2016) for month in range(14) for day in range(33)
+    ]
+    hospital.events(*(("p0", day, "x") for day in [*days, "2016-01-01 23:59:59.5"]))
+    with pytest.raises(InputError, match=f"unreadable date in {len(days) - 2 * 365 - 2 * 366} rows"):
+        hospital.cohort()
+
+
 def test_every_missing_table_and_column_is_named_in_one_pass(server, hospital):
     place = copy(server, hospital)
     study = hospital.study({"code": "coed"}, folder=place, decisions={"file": "decision.csv.gz"})

@@ -16,7 +16,7 @@ from warehouse.servers import copy
 from phenorisk.cli import app
 from phenorisk.cohort import warehouse_postgres
 from phenorisk.errors import InputError
-from phenorisk.study import check_study, score_table, validate_model
+from phenorisk.study import check_study, init_study, score_table, validate_model
 
 PLANTED = "correct-horse-battery"
 
@@ -158,6 +158,7 @@ def test_a_failed_connection_shows_no_credential(postgres, hospital, monkeypatch
 def test_an_address_in_a_study_is_refused_and_not_repeated(hospital, monkeypatch, form):
     monkeypatch.setattr(psycopg, "connect", None)
     said = everything_said(lambda: hospital.cohort(folder=form.format(PLANTED)))
+    said += everything_said(lambda: init_study(form.format(PLANTED), hospital.folder / "new.toml"))
     assert "no address or password" in said
     assert PLANTED not in said
 

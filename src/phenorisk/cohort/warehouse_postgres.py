@@ -13,14 +13,20 @@ from phenorisk.cohort.warehouse import Table
 from phenorisk.cohort.warehouse_sql import translate
 from phenorisk.errors import InputError
 
+_REAL_TIME = (
+    r"^(\d\d\d\d-((0[1-9]|1[0-2])-(0[1-9]|1\d|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31)"
+    r"|(\d\d(0[48]|[2468][048]|[13579][26])|2000)-02-29)(.([01]\d|2[0-3]):[0-5]\d(:[0-5]\d(\.\d{{1,6}})?)?)?$"
+)
 _FUNCTIONS = {
     "contains": "STRPOS({0}, {1}) > 0",
-    "epoch_us": "CASE WHEN ISFINITE({0}) THEN CAST(DATE_PART('epoch', {0}) * 1000000 AS BIGINT) END",
+    "epoch_us": "CAST(NULLIF(NULLIF(DATE_PART('epoch', {0}), 'Infinity'), '-Infinity') * 1000000 AS BIGINT)",
     "intdiv": "{0} / {1}",
     "regexpextract": "COALESCE(SUBSTRING({0}, {1}), '')",
     "regexpfullmatch": "{0} ~ ('^(?:' || {1} || ')$')",
     "round": "ROUND(CAST({0} AS NUMERIC))",  # a float's half would go to the even side
     "timezone": "CAST({1} AS TIMESTAMP)",  # the session's zone: AT TIME ZONE 'CET' would ignore summer time
+    # Only times are tried, and there is no TRY_CAST. What is not surely one is read as an unusual spelling.
+    "trycast": "CASE WHEN {0} >= '0001' AND {0} ~ '" + _REAL_TIME + "' THEN CAST({0} AS {1}) END",
 }
 _SETTINGS = {
     # The planner has no statistics for a WITH clause. It would loop over one that it takes for a single row.
@@ -29,7 +35,6 @@ _SETTINGS = {
     "DateStyle": "ISO",
     "extra_float_digits": "1",
     "standard_conforming_strings": "on",
-    "search_path": "pg_catalog",
 }
 _TYPES = {
     **dict.fromkeys(("int2", "int4", "int8"), "BIGINT"),

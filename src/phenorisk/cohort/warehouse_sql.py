@@ -5,11 +5,7 @@ from collections.abc import Mapping
 import sqlglot
 from sqlglot import exp
 
-_EVERYWHERE = {
-    "isfinite": "ABS({0}) < CAST('Infinity' AS FLOAT)",  # in both dialects NaN is above infinity
-    # Only dates are tried, and PostgreSQL cannot try. So they all take the way of unusual spellings.
-    "trycast": "CAST(NULL AS {1})",
-}
+_EVERYWHERE = {"isfinite": "ABS({0}) < CAST('Infinity' AS FLOAT)"}  # in both dialects NaN is above infinity
 
 
 def translate(query: str, dialect: str, functions: Mapping[str, str]) -> str:

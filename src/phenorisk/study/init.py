@@ -11,6 +11,7 @@ from typing import Any
 
 import pandas as pd
 
+from phenorisk.cohort.warehouse_place import find_place
 from phenorisk.errors import InputError
 from phenorisk.storage import atomic_path
 from phenorisk.study import factor_settings, phenotype_settings, subgroup_settings
@@ -110,6 +111,8 @@ def init_study(
     overwrite: bool = False,
 ) -> Draft:
     """Write a commented study file for `data`: one table, or a folder of raw tables."""
+    if find_place(os.fspath(data)):
+        raise InputError("init reads only files. Run it on an export of some rows, then set folder to the warehouse.")
     output, source = Path(output), locate_data(os.fspath(data), Path())
     refuse_overwriting(output, [source])
     if output.exists() and not overwrite:
