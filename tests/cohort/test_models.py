@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from phenorisk.study import run_study, score_table
+from phenorisk.study import check_study, run_study, score_table
 from phenorisk.study.decisions import read_decisions
 from phenorisk.study.study_file import read_study
 
@@ -63,3 +63,18 @@ def test_a_wide_cohort_takes_more_columns_without_a_warning(hospital):
     path = hospital.study(features={"codes": {"source": "events", "most": 150}})
     predictors = read_decisions(read_study(path), path)[1].learn(np.arange(11)).table
     assert predictors.assign(population="all").shape == (11, 152)
+
+
+def test_a_history_named_like_the_outcome_is_no_leak_but_an_undated_column_may_be(hospital, rng):
+    hospital.populate(200)
+    died = np.where(rng.random(200) < 0.3, hospital.day(5), "")
+    hospital.write("patients", patient=hospital.ids, born="1950-01-01", died=died, fatal_score=rng.random(200))
+    hospital.write("events", patient=hospital.ids, time=hospital.day(-9), code=rng.choice(["a", "b"], 200))
+    study = hospital.study(
+        {},
+        {"predictors": {"fatal_score": "continuous"}},
+        patients={"file": "patients", "patient": "patient", "death": "died", "columns": ["fatal_score"]},
+        features={"fatal_history": {"source": "events", "codes": ["a"]}},
+        outcomes={"fatal": {"death": True, "days": 30}},
+    )
+    assert [warning.split("'")[1] for warning in check_study(study).warnings if "leak" in warning] == ["fatal_score"]

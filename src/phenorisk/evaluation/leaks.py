@@ -1,7 +1,7 @@
 """Find predictors that look as if they were made from, or recorded after, an outcome."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -27,8 +27,11 @@ class Leak:
     reason: str
 
 
-def find_leaks(predictors: Encoded, schema: Schema, outcomes: pd.DataFrame) -> list[Leak]:
-    """At most one `Leak` for each source column and outcome. `outcomes` holds 0/1 or numbers, with NaN for unknown."""
+def find_leaks(predictors: Encoded, schema: Schema, outcomes: pd.DataFrame, dated: Collection[str] = ()) -> list[Leak]:
+    """At most one `Leak` for each source column and outcome. `outcomes` holds 0/1 or numbers, with NaN for unknown.
+
+    The `dated` columns are known to precede the decision, so their names raise no doubt.
+    """
     leaks = []
     for outcome in outcomes.columns:
         y = outcomes[outcome].to_numpy(float, na_value=np.nan)
@@ -38,7 +41,7 @@ def find_leaks(predictors: Encoded, schema: Schema, outcomes: pd.DataFrame) -> l
             for name, reason in _value_reasons(predictors.flags[known], predictors.numbers[known], schema, y[known]):
                 reasons[name].append(reason)
         for name, found in reasons.items():
-            if _name_contains(name, str(outcome)):
+            if name not in dated and _name_contains(name, str(outcome)):
                 found.append("Its name contains the outcome's name.")
             if found:
                 leaks.append(Leak(name, str(outcome), " ".join(dict.fromkeys(found))))

@@ -104,7 +104,10 @@ def build_cohort(study: Study, path: Path) -> tuple[Findings, Cohort | None]:
         findings.warnings += [*predictors.notes, *schema.notes]
         if not schema.columns:
             raise InputError(f"No usable predictor is left. List some under [predictors] in {path}.")
-        leaks = find_leaks(schema.encode(inputs.iloc[train]), schema, outcomes.iloc[train].reset_index(drop=True))
+        dated = predictors.kinds.keys() - study.predictors.keys()  # an extract's features
+        leaks = find_leaks(
+            schema.encode(inputs.iloc[train]), schema, outcomes.iloc[train].reset_index(drop=True), dated
+        )
         return findings, Cohort(
             *(study, table, outcomes, populations, groups, patients, times, split, predictors, decisions.learn),
             candidates=candidates,
@@ -175,7 +178,8 @@ def _read_outcomes(table: pd.DataFrame, study: Study, findings: Findings) -> pd.
         with findings.collecting():
             read = _read_binary if study.outcomes[name] == "binary" else _read_continuous
             outcomes[name] = read(table[name], findings)
-            if outcomes[name].isna().any():
+            explained = study.extract is not None and study.extract.outcomes[name].column is None
+            if outcomes[name].isna().any() and not explained:
                 findings.warnings.append(f"{name}: where this outcome is missing, it is unknown, not zero.")
     return outcomes
 
