@@ -126,11 +126,11 @@ def test_drift_names_the_changed_predictor(score, week):
 
 
 def test_reasons_are_the_planted_ones_weighted_by_the_priority(score, rng, tmp_path):
-    X = pd.DataFrame(rng.integers(2, size=(4000, 3)) * (rng.random((4000, 3)) < 0.6), columns=["a", "b", "idle"])
-    Y = pd.DataFrame({name: rng.random(4000) < 0.1 + 0.4 * X[cause] for name, cause in (("x", "a"), ("y", "b"))})
+    X = pd.DataFrame(rng.integers(2, size=(4000, 3)) * (rng.random((4000, 3)) < 0.6), columns=["a", "sex", "idle"])
+    Y = pd.DataFrame({name: rng.random(4000) < 0.1 + 0.4 * X[cause] for name, cause in (("x", "a"), ("y", "sex"))})
     model = HIFM(n_components=1, n_jobs=1).fit(X, Y)
-    new = pd.DataFrame({"a": [1, 0], "b": [1, 0], "idle": 0})
-    lead, first, second = "Higher risk associated with ", "Anaemia = yes", "b = yes"
+    new = pd.DataFrame({"a": [1, 0], "sex": [1, 0], "idle": 0})
+    lead, first, second = "Higher risk associated with ", "Anaemia = yes", "sex = 1"
     for weights, words in (({"x": 3, "y": 1}, [first, second]), ({"x": 1, "y": 3}, [second, first])):
         model.study_ = {"referral": {"combine": weights}, "labels": {"a": "Anaemia"}}
         model.save(tmp_path / "model")

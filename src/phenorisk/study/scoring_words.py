@@ -11,10 +11,13 @@ from phenorisk.models.hitf.estimator import HITF
 from phenorisk.models.hitf.fitting import has_phenotype
 from phenorisk.tables import Column, Schema
 from phenorisk.tables.cells import FLAG_WORDS, factorize, level_key
+from phenorisk.tables.frames import loose
 
 _MOST_NAMED = 5
 _MOST_PHENOTYPES = 3
 _LONGEST_VALUE = 60
+_CODED = ("sex", "gender")
+"""Columns whose 0 and 1 do not mean no and yes."""
 
 Remark = tuple[np.ndarray, Any]
 """Some rows' positions, and one text for them all or a text for each."""
@@ -86,7 +89,8 @@ def _with_values(column: Column, cells: pd.Series, labels: Mapping[str, str]) ->
 def _phrase(column: Column, name: str, value: str | None) -> str:
     if value is None:
         return f"{name} not recorded"
-    if column.kind == "binary" and level_key(value) in FLAG_WORDS and column.level_numbers == (0, 1):
+    is_flag = column.kind == "binary" and column.level_numbers == (0, 1) and loose(column.name) not in _CODED
+    if is_flag and level_key(value) in FLAG_WORDS:
         value = "yes" if FLAG_WORDS[level_key(value)] else "no"
     elif column.kind == "continuous" and len(value) > 8 and value.replace(".", "").lstrip("-").isdecimal():
         value = f"{float(value):.6g}"
