@@ -31,6 +31,7 @@ from phenorisk.study.risk import POPULATION
 from phenorisk.study.score import drift_warnings
 from phenorisk.study.scoring_model import SavedModel
 from phenorisk.study.scoring_rows import Scored, score_rows
+from phenorisk.tables import Schema
 
 FROZEN, RECALIBRATED = "HIFM", "Recalibrated"
 RECALIBRATED_FILE = "recalibrated.phenorisk"
@@ -111,9 +112,7 @@ def validate_model(
         dates="" if source.times is None else describe_dates(source.times),
         target=study.target,
         flow=source.flow,
-        characteristics=characteristics(
-            scored.inputs.iloc[rows], saved.model.schema_, scored.populations.iloc[rows], patients[rows]
-        ),
+        characteristics=_characteristics(saved, scored, drift, rows),
         referral=referral,
         referral_terms=referral_terms(study.referral),
         evaluation=evaluation,
@@ -149,13 +148,22 @@ def _read_outcomes(saved: SavedModel, table: pd.DataFrame, findings: Findings) -
 
 def _is_flattered(saved: SavedModel, files: dict[str, str], since: date | None, findings: Findings) -> bool:
     """Whether the rows surely include those that the model learned from."""
-    if not set(files.values()) <= set(saved.study.data):
+    if not files or not set(files.values()) <= set(saved.study.data):
         return False
     findings.warnings.append(
         "The model was fitted or recalibrated on this very data, "
         + (f"so the results hold only if it saw no row from {since} on." if since else "so the results flatter it.")
     )
     return since is None
+
+
+def _characteristics(saved: SavedModel, scored: Scored, drift: pd.DataFrame, rows: np.ndarray) -> pd.DataFrame:
+    """The predictors, those that changed most first."""
+    places = {name: place for place, name in enumerate(drift["column"])}
+    schema = Schema(tuple(sorted(saved.model.schema_.columns, key=lambda column: places.get(column.name, 0))))
+    return characteristics(
+        scored.inputs.iloc[rows], schema, scored.populations.iloc[rows], scored.patients.to_numpy()[rows]
+    )
 
 
 def _recalibrate(
