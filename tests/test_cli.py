@@ -180,7 +180,7 @@ def test_unusable_data_stops_check_and_run(check, phenorisk, table, change, mess
 @pytest.mark.parametrize(("change", "message"), TREATMENTS.values(), ids=TREATMENTS)
 def test_a_treatment_is_stated(check, table, change, message):
     change(table)
-    answer = check(table, "--population", "site")
+    answer = check(table, "--population", "site", edit=("# test_share", "test_share"))
     assert answer.status == 0
     assert re.search(f"Warning: .*{message}", answer.err)
 
@@ -225,7 +225,7 @@ def test_check_lists_every_problem_in_one_pass(check, table):
     ("rows", "options", "edit", "message"),
     [
         (25, (), ("", ""), "Too little data to fit"),
-        (800, (), ("test_share = 0.25", "test_share = 0.01"), "Too little data to evaluate"),
+        (800, (), ("# test_share = 0.25", "test_share = 0.01"), "Too little data to evaluate"),
         (800, ("--target", "age > 200"), ("", ""), "No row meets the target"),
         (800, ("--target", "age > 75"), ('"age > 75"', f'"{OUTCOME} = 1"'), "uses the outcome"),
         (800, (), (f'{OUTCOME} = "binary"', ""), "names no outcome"),

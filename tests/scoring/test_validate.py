@@ -2,6 +2,7 @@ import json
 from datetime import date
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.special import expit, logit
 from sklearn.metrics import roc_auc_score
@@ -38,7 +39,9 @@ def test_the_frozen_model_is_judged_on_untreated_patients(validated, model_file)
     assert overall["HIFM", "auroc"] == pytest.approx(roc_auc_score(table[OUTCOME][untreated], risks[untreated]))
     assert overall["HIFM", "calibration_intercept"] == pytest.approx(np.log(3), abs=0.3)
     assert overall["Recalibrated", "log_loss"] < overall["HIFM", "log_loss"] - 0.05
-    assert result.referral.totals["rows"].eq(untreated.sum()).all()
+    weeks = pd.to_datetime(table["surgery_date"]).dt.to_period("W")
+    competing = untreated & ~table.assign(week=weeks).duplicated(["patient_id", "week"])
+    assert result.referral.totals["rows"].eq(competing.sum()).all()
     assert f"{OUTCOME}: better" in result.summary
     assert list(result.evaluation.audits) == ["sex"]
     assert json.loads((folder / "out/metrics.json").read_text())["models"] == ["HIFM", "Recalibrated"]
