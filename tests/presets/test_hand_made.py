@@ -1,5 +1,7 @@
 """What init makes of a folder in no known layout."""
 
+import tomllib
+
 import pytest
 
 from phenorisk.errors import InputError
@@ -57,6 +59,14 @@ def test_what_could_mislead_is_left_to_fill_in_and_check_repeats_it(tmp_path, ta
         text = text.replace("FILL IN", answer, 1)
     path.write_text(text)
     assert write_cohort(path).table["complication"].sum() > 0
+
+
+@pytest.mark.parametrize(("name", "expected"), [("clinic_date", "clinic_date"), ("listed", "FILL IN")])
+def test_an_earlier_date_is_never_passed_over(tmp_path, tables, name, expected):
+    tables["Admissions"] = tables["Admissions"].dropna().rename(columns={"PreOpDate": name})
+    draft_of(tmp_path, tables)
+    decisions = tomllib.loads((tmp_path / "study.toml").read_text())["extract"]["decisions"]
+    assert (decisions["time"], decisions["follow_up_from"]) == (expected, "AdmitDate")
 
 
 def test_undated_rows_are_never_taken_to_be_early(tmp_path, tables, hospital):

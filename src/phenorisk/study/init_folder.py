@@ -47,7 +47,7 @@ def draft_folder(
     if not extract["outcomes"]:
         source = "diagnoses" if "diagnoses" in extract["events"] else FILL_IN
         wanted = {"source": source, "codes": [FILL_IN], "days": 30}
-        extract["outcomes"]["complication"] = commented(wanted, "no deaths are recorded, so say what to predict")
+        extract["outcomes"]["complication"] = commented(wanted, "no dates of death were found, so say what to predict")
     extract["outcomes"].add(tomlkit.comment(_EXAMPLE_OUTCOME))
     populations = study["populations"] = tomlkit.table()
     populations.add(tomlkit.comment("The patients who matter most get their own coefficients, and their own results."))

@@ -196,12 +196,16 @@ def _decisions(table: _Table | None, tables: list[_Table]) -> Any:
     source = table.source()
     if (id := _first(table.others, _STAY, "id")) and id != table.patient and table.head[id].is_unique:
         source["id"] = id
-    times = _matching(table.starts, _ASSESSED, _ADMITTED, _OPERATED) or table.starts[: len(table.starts) == 1]
-    if times:
-        source["time"] = commented(times[0], "the decision: predictors end here")
+    # A clinic date that few rows have may be the referral's own, and a date of unknown meaning may be the decision.
+    clinics = [name for name in _matching(table.starts, ".*clinic.*") if table.head[name].notna().mean() > 0.9]
+    assessed, others = _matching(table.starts, _ASSESSED) + clinics, _matching(table.starts, _ADMITTED, _OPERATED)
+    is_plain = len(table.starts) == 1 or len(others) == len(table.starts)
+    time = assessed[0] if assessed else (others or table.starts)[0] if is_plain else None
+    if time:
+        source["time"] = commented(time, "the decision: predictors end here")
     else:
         source["time"] = table.ask("the time of the decision, where predictors end", table.starts)
-    if start := _first(times[1:], _OPERATED, _ADMITTED):
+    if start := _first([name for name in others if name != time], _OPERATED, _ADMITTED):
         source["follow_up_from"] = commented(start, "outcomes start here")
     if not any(_matching(other.columns, _BIRTH, "yob") for other in tables) and (age := _age(table)):
         source["age"] = age
