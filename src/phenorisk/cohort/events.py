@@ -124,6 +124,7 @@ def _with_codes(line: Timeline, source: Coded, rows: Selected, tallies: pd.DataF
     keys = sorted(rows.fields & {"code", "version", "unit"})
     if "code" not in keys:
         return CodedRows(source, rows.relation, rows.fields, [], tallies[["n_rows"]], {}, last_time)
+    tallies = tallies.assign(code=tallies["code"].astype("str").fillna(""))
     cells = tallies.groupby(keys, as_index=False)["n_rows"].sum()
     reader = codes.CodeReader(source)
     versions = cells["version"].tolist() if "version" in cells else [""] * len(cells)

@@ -97,8 +97,12 @@ def code_fields(source: Coded) -> Fields:
 
 
 def code_columns(source: Coded, fields: frozenset[str], time: str) -> dict[str, str]:
-    """The texts that together say what a row's code means. None is NULL, so that they can be joined on."""
-    columns = {name: f"COALESCE({name}, '')" for name in sorted(fields & {"code", "version", "unit", "label"})}
+    """The texts that together say what a row's code means. All can be joined on, but for a missing code.
+
+    That is in no group anyway, and a code left as stored is filtered and joined by its file's dictionary.
+    """
+    texts = sorted(fields & {"code", "version", "unit", "label"})
+    columns = {name: name if name == "code" else f"COALESCE({name}, '')" for name in texts}
     if source.icd10_from is not None and "version" not in fields:
         columns["version"] = f"CASE WHEN {time} >= {day_number(source.icd10_from) * DAY} THEN '10' ELSE '9' END"
     return columns
