@@ -44,7 +44,7 @@ def write_cohort(study: str | os.PathLike[str], output: str | os.PathLike[str] |
         outcomes = {name: columns.pop(name) for name in decisions.study.outcomes}
         times = {} if decisions.times is None else {"decision_time": decisions.times}
         columns = ids | times | columns | dict(predictors.table.items()) | outcomes
-    table = pd.DataFrame(columns)
+    table = pd.DataFrame(columns, copy=False)
     if target is not None:
         refuse_overwriting(target, [path, findings.source, *findings.inputs])
         _write(table, target)
