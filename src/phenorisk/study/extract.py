@@ -199,7 +199,7 @@ def _apply(definitions: Definitions, built: Built) -> Predictors:
             )
     if lacking := definitions.kinds.keys() - columns.keys():
         raise InputError(f"The feature definitions do not say how to make {min(lacking)!r}. Run the study again.")
-    table = pd.DataFrame({name: columns[name] for name in definitions.kinds}, index=built.table.index, copy=False)
+    table = pd.DataFrame({name: columns[name] for name in definitions.kinds}, index=built.table.index)
     labels = {name: name.replace("_", " ") for name in table}
     stored = definitions.model_dump(mode="json", exclude_defaults=True)
     views = {name: views[name] for name in table}
