@@ -52,6 +52,7 @@ def test_the_frozen_model_is_judged_on_untreated_patients(validated, model_file)
 def test_the_recalibrated_copy_is_a_new_version_that_suits_fresh_patients(validated, model_file, operations, tmp_path):
     copy, fresh = validated[0] / "out/recalibrated.phenorisk", elsewhere(operations, 3000, 12)
     assert load(copy).study_["parents"] == [fingerprint(model_file)]
+    assert load(copy).study_["unseen_from"][fingerprint(validated[0] / "new.csv")] == "2024-01-01"
     assert list(read_model(copy).attached) == ["phenotypes"]
     fresh.to_csv(tmp_path / "fresh.csv", index=False)
     before, after = (score_table(model, tmp_path / "fresh.csv") for model in (model_file, copy))
@@ -70,6 +71,20 @@ def test_a_thin_validation_shows_drift_and_hides_small_counts(model_file, operat
     assert any("albumin: missing in 100%" in warning for warning in result.warnings)
     assert "albumin" in (tmp_path / "out/tables/drift.csv").read_text()
     assert {row["estimate"] for row in json.loads((tmp_path / "out/metrics.json").read_text())["metrics"]} == {None}
+
+
+def test_training_rows_are_told_by_their_dates_in_the_same_file_or_a_refreshed_one(model_file, operations, tmp_path):
+    same, refreshed = model_file.parents[1] / "data.csv", tmp_path / "refreshed.csv"
+    operations(2500, 0)[:800].rename(columns={"sex": "SEX"}).to_csv(refreshed, index=False)
+    (day,) = map(date.fromisoformat, load(model_file).study_["unseen_from"].values())
+    with pytest.raises(InputError, match=f"already learned from.*--since {day}"):
+        validate_model(model_file, same, tmp_path, since=date(2000, 1, 1), recalibrate=True)
+    result = validate_model(model_file, refreshed, tmp_path)
+    assert f"flatter it. For later decisions only, give --since {day}" in result.summary
+    assert list(result.evaluation.audits) == ["sex"]
+    later = validate_model(model_file, same, tmp_path, since=day)
+    assert "flatter" not in later.summary
+    assert 400 < later.referral.totals["rows"][0] < 800
 
 
 def test_mistakes_are_refused_before_anything_is_written(model_file, validated, tmp_path):

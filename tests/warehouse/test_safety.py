@@ -64,7 +64,7 @@ def test_every_command_works_and_models_cross_between_files_and_a_warehouse(serv
     from_files, from_warehouse = out / "files" / "model.phenorisk", out / "warehouse" / "model.phenorisk"
     phenorisk("score", from_files, place, "-o", out / "scores.csv")
     phenorisk("validate", from_files, place, "-o", out / "validation", "--ends", "2030-01-01")
-    assert "this very data" not in said[-1]
+    assert "Not a validation" not in said[-1]
     with pytest.raises(InputError, match="already learned"):
         validate_model(from_warehouse, place, out / "again", recalibrate=True, ends=date(2029, 1, 1))
     assert not server.leftovers()

@@ -14,6 +14,7 @@ from phenorisk.models.hifm.estimator import HIFM
 from phenorisk.numerics.runtime import Runtime
 from phenorisk.study.check import Cohort
 from phenorisk.study.decisions import Predictors
+from phenorisk.study.scoring_model import first_unseen
 from phenorisk.study.study_file import Study
 from phenorisk.tables import Schema
 from phenorisk.tables.frames import loose
@@ -140,6 +141,7 @@ def _remember(cohort: Cohort, model: HIFM, runtime: Runtime) -> dict[str, Any]:
         "audit": study.audit.groups,
         "extract": predictors.definitions,
         "data": list(cohort.described.files.values()),
+        "unseen_from": first_unseen(cohort.described.files.values(), cohort.times, cohort.train),
         "lists": {name: table.model_dump(exclude={"path"}) for name, table in lists.items()},
         "labels": {column.name: predictors.labels.get(column.name, column.name) for column in model.schema_.columns},
         "baseline": summarise(inputs, risks, model.schema_, cohort.patients[cohort.train]),

@@ -1,10 +1,14 @@
 """A risk model's file, with what it remembers of its study."""
 
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass
+from datetime import date
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
+import pandas as pd
 from pydantic import BaseModel, Field, ValidationError
 
 from phenorisk.errors import InputError
@@ -19,7 +23,8 @@ class Remembered(BaseModel):
     """A model's `study_`, which is empty if it was fitted from Python.
 
     `lists` has the columns of a flat study's tables of codes. `data` has the SHA-256 of each file that it was fitted
-    or recalibrated on, and `parents` that of each earlier version of the model, the oldest first.
+    or recalibrated on, and `parents` that of each earlier version of the model, the oldest first. `unseen_from`
+    has, for each of those files with real dates, a day from which the model learned from none of its decisions.
     """
 
     title: str = "Risk model"
@@ -35,7 +40,15 @@ class Remembered(BaseModel):
     lists: dict[str, dict[str, Any]] = Field(default={})
     baseline: dict[str, Any] | None = None
     data: list[str] = Field(default=[])
+    unseen_from: dict[str, date] = Field(default={})
     parents: list[str] = Field(default=[])
+
+
+def first_unseen(digests: Iterable[str], times: pd.Series | None, rows: np.ndarray) -> dict[str, str]:
+    """`Remembered.unseen_from` after learning from `rows`. To the month, as the last day is one patient's."""
+    if times is None or pd.isna(last := times.iloc[rows].max()):
+        return {}
+    return dict.fromkeys(digests, f"{last.to_period('M') + 1}-01")
 
 
 @dataclass(frozen=True)

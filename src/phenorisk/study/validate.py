@@ -29,13 +29,17 @@ from phenorisk.study.populations import read_groups
 from phenorisk.study.referral import already_referred, read_candidates
 from phenorisk.study.risk import POPULATION
 from phenorisk.study.score import drift_warnings
-from phenorisk.study.scoring_model import SavedModel
-from phenorisk.study.scoring_rows import Scored, score_rows
+from phenorisk.study.scoring_model import SavedModel, first_unseen
+from phenorisk.study.scoring_rows import Scored, Source, score_rows
 from phenorisk.tables import Schema
 
 FROZEN, RECALIBRATED = "HIFM", "Recalibrated"
 RECALIBRATED_FILE = "recalibrated.phenorisk"
 _NOT_NEW = "Not a validation, as the model learned from these rows"
+_MAY_OVERLAP = (
+    "Some of these decisions are no later than those that the model learned from. If they come from the same hospital, "
+    "it has probably seen them, and the results flatter it."
+)
 _NO_REPAIR = "Recalibration does not repair a changed unit or code. Rule those out before the new version is used."
 _SEED = 0
 
@@ -74,16 +78,17 @@ def validate_model(
     findings, scored = score_rows(saved, Path(data), (since, until), runtime, with_outcomes=True, ends=ends)
     study, table, kinds = saved.study, scored.source.table, saved.model.outcome_kinds_
     outcomes = _read_outcomes(saved, table, findings)
-    groups = dict(read_groups(study.audit, table, findings).items())
+    groups = _read_groups(study.audit, table, findings)
     treated = already_referred(study.referral, table, kinds, findings)
     rows, patients, times = np.flatnonzero(~treated), pd.factorize(scored.patients)[0], scored.source.times
     candidates = read_candidates(study.referral, table, kinds, scored.populations, patients, times, findings)
     findings.raise_errors()
     if len(np.unique(patients[~treated & outcomes.notna().any(axis="columns")])) <= SMALL_COUNT:
         raise InputError(f"{data} has outcomes for {SMALL_COUNT} patients or fewer. Wait for more follow-up.")
-    flattered = _is_flattered(saved, scored.source.described.files, since, findings)
+    flattered, cautions = _find_overlap(saved, scored.source, rows)
+    findings.warnings += cautions
     if flattered and recalibrate:
-        raise InputError(f"The model has already learned from {data}. Recalibrate on other data, or give --since.")
+        raise InputError(f"The model has already learned from {data}. Recalibrate on other data. {cautions[0]}")
 
     predictions = {FROZEN: scored.estimates.iloc[rows]}
     fit = _recalibrate(saved, scored, outcomes, rows, patients) if recalibrate else None
@@ -100,7 +105,6 @@ def validate_model(
     referral = candidates.compare(rows, outcomes, predictions, groups, patients, _SEED) if candidates else None
     drift = scored.drift(saved, ~treated)
     findings.warnings += drift_warnings(drift, saved)
-    cautions = [f"{_NOT_NEW}: the results flatter it."] * flattered
     if fit and drift["drifted"].any():
         cautions.append(_NO_REPAIR)
     source = scored.source.take(~treated, "Not already referred", scored.patients) if treated.any() else scored.source
@@ -146,15 +150,27 @@ def _read_outcomes(saved: SavedModel, table: pd.DataFrame, findings: Findings) -
     return outcomes
 
 
-def _is_flattered(saved: SavedModel, files: dict[str, str], since: date | None, findings: Findings) -> bool:
-    """Whether the rows surely include those that the model learned from."""
-    if not files or not set(files.values()) <= set(saved.study.data):
-        return False
-    findings.warnings.append(
-        "The model was fitted or recalibrated on this very data, "
-        + (f"so the results hold only if it saw no row from {since} on." if since else "so the results flatter it.")
-    )
-    return since is None
+def _read_groups(names: list[str], table: pd.DataFrame, findings: Findings) -> dict[str, pd.Series]:
+    spelled = find_columns(table, names, Findings(findings.source))
+    findings.warnings += [
+        f"{name}: not audited, as the data lack this column." for name in names if name not in spelled
+    ]
+    return dict(read_groups(spelled, table[list(spelled.values())].set_axis(list(spelled), axis=1), findings).items())
+
+
+def _find_overlap(saved: SavedModel, source: Source, rows: np.ndarray) -> tuple[bool, list[str]]:
+    """Whether the rows surely include some that the model learned from, and a caution if they do or may."""
+    digests, days = set(source.described.files.values()), saved.study.unseen_from
+    is_same = bool(digests) and digests <= set(saved.study.data)
+    # A file of code lists can be part of several data sets, and then has the latest one's day.
+    day = min((days[digest] for digest in digests & days.keys()), default=None) if is_same else None
+    day = day or max(days.values(), default=None)
+    if day is None or source.times is None:
+        return is_same, [f"{_NOT_NEW}: the results flatter it."] * is_same
+    if (source.times.iloc[rows] >= pd.Timestamp(day)).all():
+        return False, []
+    doubt = f"{_NOT_NEW}: the results flatter it." if is_same else _MAY_OVERLAP
+    return is_same, [f"{doubt} For later decisions only, give --since {day}."]
 
 
 def _characteristics(saved: SavedModel, scored: Scored, drift: pd.DataFrame, rows: np.ndarray) -> pd.DataFrame:
@@ -202,9 +218,11 @@ def _new_version(saved: SavedModel, scored: Scored, fit: RecalibrationFit, rows:
     baseline = summarise_baseline(inputs, estimates, model.schema_, scored.patients.to_numpy()[rows])
     for name, stored in (saved.study.baseline or {"columns": {}})["columns"].items():
         baseline["columns"][name]["range"] = stored.get("range")
+    digests = scored.source.described.files.values()
     model.study_ |= {
         "baseline": baseline,
-        "data": [*saved.study.data, *scored.source.described.files.values()],
+        "data": [*saved.study.data, *digests],
+        "unseen_from": model.study_.get("unseen_from", {}) | first_unseen(digests, scored.source.times, rows),
         "parents": [*saved.study.parents, fingerprint(saved.path)],
     }
     return model
