@@ -22,8 +22,12 @@ def seconds(call, repeats=1):
     return float(np.median(times))
 
 
+def peak_megabytes():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+
+
 def _measured(call, *arguments):
-    return call(*arguments), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    return call(*arguments), peak_megabytes()
 
 
 def in_fresh_process(call, *arguments):
