@@ -2,6 +2,7 @@
 
 SMALL_COUNT = 10
 """Counts from 1 up to this could point at a patient, so no message, report or model file shows them."""
+FEWER_CELLS = "Keep fewer rows, columns or category levels."
 
 
 class InputError(ValueError):
@@ -14,6 +15,11 @@ class InputWarning(UserWarning):
 
 class WorkerLostError(ConnectionError):
     """A Dask worker, or the scheduler, went away in the middle of some work."""
+
+
+def require_at_most(count: int, limit: int, what: str, taker: str, fix: str = "Group them, or drop some.") -> None:
+    if count > limit:
+        raise InputError(f"There are {count:,} {what}, and {taker} takes at most {limit:,}. {fix}")
 
 
 def count_rows(count: int) -> str:

@@ -6,10 +6,11 @@ import pandas as pd
 from phenorisk.cohort.description import Extract
 from phenorisk.cohort.sources import Selected
 from phenorisk.cohort.timeline import Timeline
-from phenorisk.errors import InputError, count_rows
+from phenorisk.errors import InputError, count_rows, require_at_most
 from phenorisk.tables import to_labels, to_numbers
 from phenorisk.tables.dates import from_seconds
 
+MAX_DECISIONS = 20_000_000
 _OLDEST = 120
 
 
@@ -37,6 +38,8 @@ class Flow:
 
 def fetch_rows(line: Timeline, decisions: Selected, patients: Selected) -> Flow:
     """Usable decisions, in order of patient and time. `owner` numbers the person."""
+    n_decisions = int(line.engine.fetch(f"SELECT COUNT(*) AS n FROM {decisions.relation} AS d")["n"].iloc[0])
+    require_at_most(n_decisions, MAX_DECISIONS, "decisions", "a cohort", "Choose fewer with where.")
     own = [name for name in sorted(decisions.fields) if name.startswith(("decision_", "outcome_"))]
     shared = sorted(name for name in patients.fields - {"patient", "death"} if not name.startswith("unjoined"))
     listed = ", ".join([*(f"d.{name}" for name in own), *(f"p.{name}" for name in shared), "l.death"])

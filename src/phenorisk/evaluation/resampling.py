@@ -2,16 +2,18 @@
 
 import numpy as np
 
-from phenorisk.errors import InputError
+from phenorisk.errors import InputError, require_at_most
 
 INTERVAL = ["estimate", "low", "high"]
 MAX_RESAMPLES = 100_000
+MAX_WEIGHTS = 10_000_000_000
 
 
 def draw_weights(n_patients: int, n_resamples: int, seed: int | None) -> np.ndarray:
     """How often each patient is drawn, (draw, patient)."""
     if not 1 <= n_resamples <= MAX_RESAMPLES:
         raise InputError(f"n_resamples must be from 1 to {MAX_RESAMPLES:,}, not {n_resamples}.")
+    require_at_most(n_patients * n_resamples, MAX_WEIGHTS, "draws of a patient", "the bootstrap", "Evaluate a sample.")
     rng, weights = np.random.default_rng(seed), np.ones((1 + n_resamples, n_patients), dtype=np.uint8)
     for resample in weights[1:]:
         resample[:] = np.bincount(rng.integers(n_patients, size=n_patients), minlength=n_patients)

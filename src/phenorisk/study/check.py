@@ -7,9 +7,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from phenorisk.errors import InputError, some_names
+from phenorisk.errors import FEWER_CELLS, InputError, require_at_most, some_names
 from phenorisk.evaluation import Leak, find_leaks
 from phenorisk.models.hifm.estimator import HIFM
+from phenorisk.models.hifm.inputs import require_size
 from phenorisk.study.decisions import Described, Predictors, read_decisions
 from phenorisk.study.findings import Findings, count_rows
 from phenorisk.study.populations import (
@@ -26,6 +27,8 @@ from phenorisk.study.splitting import Partition, check_sizes, partition
 from phenorisk.study.study_file import Study
 from phenorisk.tables import Kind, Schema, guess_kind, to_labels, to_numbers
 
+MAX_CELLS = 500_000_000
+"""Of training rows by encoded columns. The rivals hold several dense copies."""
 _FEW_VALUES = 5
 
 
@@ -92,6 +95,7 @@ def build_cohort(study: Study, path: Path) -> tuple[Findings, Cohort | None]:
     if outcomes.columns.empty:
         return findings, None
     with findings.collecting():
+        require_size(n_outcomes=outcomes.shape[1], n_populations=populations.nunique())
         binary = [name for name in outcomes if study.outcomes[name] == "binary"]
         strata = outcomes.groupby([populations, *(outcomes[name].eq(1) for name in binary)]).ngroup().to_numpy()
         split = partition(study.split, np.flatnonzero(~treated), patients, strata, times, study.seed, findings)
@@ -100,6 +104,8 @@ def build_cohort(study: Study, path: Path) -> tuple[Findings, Cohort | None]:
         predictors = decisions.learn(train)
         inputs = predictors.table.drop(columns=unreadable, errors="ignore")
         schema = Schema.learn(inputs.iloc[train], kinds=predictors.kinds)
+        require_size(schema.width)
+        require_at_most(len(train) * schema.width, MAX_CELLS, "training cells", "a study", FEWER_CELLS)
         schema.encode(inputs.iloc[test])  # a bad cell stops the run before any fit
         findings.warnings += [*predictors.notes, *schema.notes]
         if not schema.columns:

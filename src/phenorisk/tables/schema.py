@@ -8,12 +8,13 @@ from typing import Any, Self, get_args
 import numpy as np
 import pandas as pd
 
-from phenorisk.errors import InputError
+from phenorisk.errors import FEWER_CELLS, InputError, require_at_most
 from phenorisk.tables.cells import factorize, holds_numbers
 from phenorisk.tables.columns import Column, Kind, Learned, learn_measurements, learn_outcome, learn_predictor
 from phenorisk.tables.frames import as_frame, match_columns, require_distinct
 from phenorisk.tables.kinds import tally
 
+MAX_CELLS = 4_000_000_000
 _BLOCK_CELLS = 1 << 21
 _SHORT_TABLE_ROWS = 256
 
@@ -68,6 +69,11 @@ class Schema:
     def number_names(self) -> tuple[str, ...]:
         return tuple(self.columns[j].name for j in self.number_sources)
 
+    @property
+    def width(self) -> int:
+        """The number of encoded columns: a category has one for each level."""
+        return len(self.flag_names) + len(self.number_names)
+
     @cached_property
     def flag_sources(self) -> np.ndarray:
         return np.array([j for j, column in enumerate(self.columns) for _ in column.flag_names], dtype=np.intp)
@@ -79,6 +85,7 @@ class Schema:
     def encode(self, frame: pd.DataFrame) -> Encoded:
         """Encode these columns, found by name. A row's result never depends on the other rows."""
         frame = match_columns(frame, [column.name for column in self.columns])
+        require_at_most(len(frame) * self.width, MAX_CELLS, "cells", "a table in memory", FEWER_CELLS)
         encoder = _Encoder(self, len(frame))
         for dtype, positions in _same_dtype_blocks(frame):
             block = frame.take(positions, axis="columns")

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy.sparse.csgraph import connected_components
 
-from phenorisk.errors import SMALL_COUNT, InputError, InputWarning
+from phenorisk.errors import FEWER_CELLS, SMALL_COUNT, InputError, InputWarning, require_at_most
 from phenorisk.models.gfa import extremes
 from phenorisk.models.inputs import learn_columns
 from phenorisk.models.latent.cells import MISSING, Cells
@@ -20,6 +20,7 @@ from phenorisk.tables.frames import loose, quoted
 
 MAX_VIEWS = 50
 MAX_COLUMNS = 200_000
+MAX_CELLS = 1_000_000_000
 _CELLS_AT_ONCE = 1 << 23
 _GLANCE = 128
 
@@ -97,9 +98,8 @@ class Training:
 def read_training(X: Any, columns: ViewColumns | None, kinds: Mapping[str, Kind] | None, groups: Any) -> Training:
     frames, index, places = _aligned(_split(X, columns, True))
     width = sum(frame.shape[1] for frame in frames.values())
-    for count, limit, what in ((len(frames), MAX_VIEWS, "views"), (width, MAX_COLUMNS, "columns")):
-        if count > limit:
-            raise InputError(f"There are {count:,} {what}, and GFA takes at most {limit:,}. Group them, or drop some.")
+    require_at_most(len(frames), MAX_VIEWS, "views", "GFA")
+    require_at_most(width, MAX_COLUMNS, "columns", "GFA")
     if kinds and (unknown := set(kinds).difference(*(frame.columns for frame in frames.values()))):
         raise InputError(f"column_kinds names {sorted(unknown, key=str)}, which no view has.")
     patients = _patient_codes(groups, index)
@@ -107,6 +107,8 @@ def read_training(X: Any, columns: ViewColumns | None, kinds: Mapping[str, Kind]
         name: _learn(name, frame, kinds, None if patients is None else patients[places[name]])
         for name, frame in frames.items()
     }
+    n_cells = len(index) * sum(schema.width for schema in schemas.values())
+    require_at_most(n_cells, MAX_CELLS, "cells", "GFA", FEWER_CELLS)
     widths = {name: frame.shape[1] for name, frame in frames.items()}
     layout = Layout(schemas, [], {}, widths, None if isinstance(X, Mapping) else as_frame(X).shape[1])
     encoded, present, _ = _encode(layout, frames, places, len(index), np.float32)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from phenorisk.errors import SMALL_COUNT, InputError
+from phenorisk.errors import SMALL_COUNT, InputError, require_at_most
 from phenorisk.models.inputs import encode, learn_columns, learn_predictors
 from phenorisk.models.latent.cells import MISSING, Cells
 from phenorisk.models.latent.sequences import Sequences
@@ -115,14 +115,13 @@ def read_training(
         raise InputError(f"X holds the outcome {shared[0]!r}. Drop it from X: a model must not see its own answer.")
     if unknown := set(kinds or ()) - {*frame.columns, *outcome_frame, column}:
         raise InputError(f"column_kinds names {sorted(unknown, key=str)}, which neither X nor Y has.")
-    _require_at_most(len(frame.columns), MAX_COLUMNS, "predictors")
-    _require_at_most(outcome_frame.shape[1], MAX_OUTCOMES, "outcomes")
+    require_size(len(frame.columns), outcome_frame.shape[1])
     names, codes = _learn_populations(labels, np.arange(len(frame)) if patients is None else patients)
     schema = learn_predictors(frame, kinds, patients, mapper)
     outcome_schema = learn_columns(outcome_frame, kinds, patients, True)
     if not schema.columns or not outcome_schema.columns:
         raise InputError("The model needs at least one outcome, and one predictor that is neither constant nor empty.")
-    _require_at_most(len(schema.flag_names) + len(schema.number_names), MAX_COLUMNS, "predictors and category levels")
+    require_size(schema.width)
 
     cells = encode(schema, frame, warn=False)
     sequences = Sequences(len(schema.flag_names), [] if joint else _levels_by_frequency(schema, cells, mapper))
@@ -190,9 +189,10 @@ def _as_table(X: Any) -> pd.DataFrame | Partitions:
     return X if isinstance(X, Partitions) else as_frame(X)
 
 
-def _require_at_most(count: int, limit: int, what: str) -> None:
-    if count > limit:
-        raise InputError(f"There are {count:,} {what}, and HIFM takes at most {limit:,}. Group them, or drop some.")
+def require_size(n_columns: int = 0, n_outcomes: int = 0, n_populations: int = 0) -> None:
+    require_at_most(n_columns, MAX_COLUMNS, "predictors and category levels", "HIFM")
+    require_at_most(n_outcomes, MAX_OUTCOMES, "outcomes", "HIFM")
+    require_at_most(n_populations, MAX_POPULATIONS, "populations", "HIFM")
 
 
 def _require_same_rows(X: Any, other: Any, n_rows: int, other_rows: int, name: str) -> None:
@@ -231,7 +231,7 @@ def _learn_populations(labels: pd.Series | None, patients: np.ndarray) -> tuple[
     if labels is None:
         return (ONE_POPULATION,), np.zeros(len(patients), int)
     codes, names = pd.factorize(to_levels(labels), sort=True)
-    _require_at_most(len(names), MAX_POPULATIONS, "populations")
+    require_size(n_populations=len(names))
     if small := list(names[pd.Series(patients).groupby(codes).nunique() <= SMALL_COUNT]):
         raise InputError(
             f"The population {small[0]!r} has {SMALL_COUNT} patients or fewer: too few to fit, and its parameters "

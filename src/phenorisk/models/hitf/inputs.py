@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from phenorisk.errors import SMALL_COUNT, InputError
+from phenorisk.errors import SMALL_COUNT, InputError, require_at_most
 from phenorisk.models.hitf.records import Records
 from phenorisk.tables import as_frame, match_columns, to_labels, to_numbers
 from phenorisk.tables.cells import code_of, factorize, holds_numbers, label_of, level_key, number_of
@@ -18,6 +18,7 @@ from phenorisk.tables.kinds import is_named_like_id
 ViewKind = Literal["binary", "count"]
 
 MAX_VIEWS, MAX_ITEMS, MAX_COUNT = 8, 50_000, 1_000_000
+MAX_ENTRIES = 500_000_000
 _CHUNK_CELLS = 1 << 22
 _MANY_COUNTS = 50
 
@@ -62,6 +63,8 @@ def read_training(
         raise InputError(f"kinds names {quoted(unknown)}, but the views are {quoted(given)}.")
     tables = {name: _read(name, data, notes) for name, data in given.items()}
     patients, matrices = _align(tables, notes, must_overlap=True)
+    n_entries = sum(cells.nnz for cells in matrices.values())
+    require_at_most(n_entries, MAX_ENTRIES, "recorded pairs of a patient and an item", "HITF", "Fit a sample.")
     owners = owners_of(read_groups(groups, patients))
     n_recorded = {name: count_patients(cells, owners) for name, cells in matrices.items()}
     if least is None:
