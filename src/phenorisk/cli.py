@@ -1,5 +1,7 @@
 """The command line. Each command is one call to phenorisk.study, imported on use so that --help is quick."""
 
+import atexit
+import gc
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -218,6 +220,9 @@ def _say(text: str, *, err: bool = False) -> None:
 
 
 def main() -> None:
+    # Searching the libraries' objects for garbage, while they load and again at exit, takes a third of a short command.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     try:
         app(prog_name="phenorisk")
     except (InputError, OSError) as error:

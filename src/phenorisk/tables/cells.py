@@ -18,6 +18,7 @@ _BOOLEAN_LABELS = {"false": "0", "true": "1"}
 
 # 250.00 and 250.0 are different diagnosis codes, so from three digits on only the ".0" of a float is dropped.
 _WHOLE = re.compile(r"(-?(?:0|[1-9]\d?))[.,]0+|(-?[1-9]\d*)\.0", re.ASCII)
+_CANONICAL = re.compile(r"-?\d+(?:\.\d*[1-9])?", re.ASCII)
 _BOUND = re.compile(r"(?:[<>]=?|[≤≥])\s*")
 _POINT_DECIMAL = re.compile(r"[+-]?(?:(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?|inf|infinity)", re.ASCII | re.IGNORECASE)
 _COMMA_DECIMAL = re.compile(r"[+-]?\d*,\d+(?:e[+-]?\d+)?", re.ASCII | re.IGNORECASE)
@@ -33,6 +34,8 @@ def tidy(text: str) -> str:
 def label_of(cell: Any) -> str | None:
     """A cell's canonical text, or None if it is missing. 1, 1.0, "1" and True agree; "042" stays."""
     if isinstance(cell, str):
+        if _CANONICAL.fullmatch(cell):  # the commonest case, which nothing below would change
+            return cell
         text = tidy(cell)
         folded = text.casefold()
         if folded in MISSING_WORDS:
@@ -89,7 +92,7 @@ def plain_digits(digits: str) -> str | None:
 
 def number_of(label: str) -> float | None:
     """The number that a label spells, a bound such as >89 included, or None."""
-    digits = plain_digits(split_bound(label)[1])
+    digits = label if _CANONICAL.fullmatch(label) else plain_digits(split_bound(label)[1])
     return None if digits is None else float(digits)
 
 

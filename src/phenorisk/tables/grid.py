@@ -96,11 +96,12 @@ def _require_header(names: list[str], rows: list[Row], path: Path) -> None:
 
 def _read_body(rows: Iterator[list[Any]], width: int, path: Path, missing: frozenset[str]) -> np.ndarray:
     chunks, n_rows = [], 0
-    while chunk := list(islice(rows, 1 + _CHUNK_CELLS // width)):
-        n_rows += len(chunk)
+    # A chunk is one flat list: thousands of live rows would keep waking the garbage collector.
+    while chunk := list(chain.from_iterable(islice(rows, 1 + _CHUNK_CELLS // width))):
+        n_rows += len(chunk) // width
         require_shape_within(path, n_rows, width)
         # Each distinct cell is cleaned once, and its repeats share one object.
-        codes, distinct = pd.factorize(np.array(chunk, dtype=object).ravel())
+        codes, distinct = pd.factorize(np.fromiter(chunk, object, len(chunk)))
         cleaned = [_clean(cell, missing) for cell in distinct]
         chunks.append(np.array([*cleaned, np.nan], dtype=object)[codes].reshape(-1, width))
     if not chunks:

@@ -1,11 +1,14 @@
 """Whether a file writes 1,234.5 or 1.234,5. It is settled on reading, so that later each cell stands alone."""
 
+import re
 from pathlib import Path
 
 import pandas as pd
 
 from phenorisk.errors import InputError
 from phenorisk.tables.cells import ambiguous_mark, holds_numbers, plain_digits, split_bound
+
+_UNMISTAKABLE = re.compile(r"-?\d+(?:\.(?!\d{3}$)\d+)?", re.ASCII)
 
 
 def settle_decimal_marks(frame: pd.DataFrame, path: Path, *, semicolons: bool = False) -> pd.DataFrame:
@@ -33,7 +36,14 @@ def settle_decimal_marks(frame: pd.DataFrame, path: Path, *, semicolons: bool = 
 def _number_texts(series: pd.Series) -> list[str]:
     """The distinct texts that spell numbers, if most of the column's values are numbers."""
     distinct = series.dropna().unique().tolist()
-    texts = [cell for cell in distinct if isinstance(cell, str)]
+    # Numbers that need no respelling all say the same of the marks, so one of each form stands for the rest.
+    texts, forms = [], {}
+    for cell in distinct:
+        if isinstance(cell, str) and _UNMISTAKABLE.fullmatch(cell):
+            forms["." in cell, cell.isdigit()] = cell
+        elif isinstance(cell, str):
+            texts.append(cell)
+    texts += forms.values()
     numbers = [text for text in texts if plain_digits(split_bound(text)[1]) or ambiguous_mark(text)]
     return numbers if 2 * (len(texts) - len(numbers)) <= len(distinct) else []
 
