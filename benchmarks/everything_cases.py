@@ -31,6 +31,7 @@ from phenorisk.study.demo import EXTRACT
 from phenorisk.tables import Schema
 
 SEED = 90417  # no test, default or other benchmark uses it
+OF_DRAWS = ("posterior_draws", "diagnostics")
 SHORT_CHAINS = {"inference": "gibbs", "n_chains": 2, "n_warmup": 50, "n_draws": 100}
 
 
@@ -90,7 +91,7 @@ def estimator_cases(kind, fit, peer, applying):
     apply = f"the peer's {applying}", lambda d: getattr(d.peer_model, applying)(d.plain)
     cases = [Case("fit", fit, peer, "model")]
     for name, value in public.items():
-        if inspect.isfunction(value) and name not in ("fit", "check_settings", "recalibrated", "fit_transform"):
+        if inspect.isfunction(value) and name not in ("fit", "check_settings", "recalibrated", *OF_DRAWS):
             takes_rows = "X" in inspect.signature(value).parameters
             floor = ONE_LINE if name.startswith("plot_") else apply if takes_rows else PICKLE
             cases.append(Case(name, partial(method, name), floor, "saved" if name == "save" else None))
@@ -99,6 +100,11 @@ def estimator_cases(kind, fit, peer, applying):
         Case("load", lambda d: load(d.path), PICKLE),
         Case("attributes", lambda d: [getattr(d.model, name, None) for name in attributes], PICKLE),
     ]
+
+
+def sampler_cases(fit, peer):
+    of_draws = [Case(name, partial(method, name), PICKLE) for name in OF_DRAWS]
+    return [Case("fit", partial(fit, **SHORT_CHAINS), peer, "model"), *of_draws]
 
 
 def operations(n_rows):
@@ -267,9 +273,9 @@ FACTORISING = "NMF, rank given", lambda d: NMF(12, solver="mu", beta_loss="kullb
 FLAT_INIT = "past.csv --id patient_id --target age>=75 " + " ".join(f"--outcome {name}" for name in OUTCOMES)
 FAMILIES = {
     "HIFM": Family(1000, 10_000, operations, estimator_cases(HIFM, fit_hifm, BOOSTING, "predict_proba")),
-    "HIFM-gibbs": Family(1000, 3000, operations, [Case("fit", partial(fit_hifm, **SHORT_CHAINS), BOOSTING)]),
-    "GFA": Family(200, 1000, views, estimator_cases(GFA, fit_gfa, ANALYSIS, "transform")),
-    "GFA-gibbs": Family(200, 1000, views, [Case("fit", partial(fit_gfa, **SHORT_CHAINS), ANALYSIS)]),
+    "HIFM-gibbs": Family(1000, 3000, operations, sampler_cases(fit_hifm, BOOSTING)),
+    "GFA": Family(200, 3000, views, estimator_cases(GFA, fit_gfa, ANALYSIS, "transform")),
+    "GFA-gibbs": Family(200, 1000, views, sampler_cases(fit_gfa, ANALYSIS)),
     "HITF": Family(500, 3000, lists, estimator_cases(HITF, fit_hitf, FACTORISING, "transform")),
     "FusedLogistic": Family(
         2000, 8000, subgroups, estimator_cases(FusedLogistic, fit_fusion, LOGISTIC, "predict_proba")

@@ -96,6 +96,11 @@ def number_of(label: str) -> float | None:
     return None if digits is None else float(digits)
 
 
+def are_plain(labels: Iterable[str]) -> bool:
+    """Whether each is a number in its only spelling, with no bound. Such columns can skip most tests of their text."""
+    return all(map(_CANONICAL.fullmatch, labels))
+
+
 def holds_numbers(dtype: Any) -> bool:
     return getattr(dtype, "subtype", dtype).kind in "biuf"
 

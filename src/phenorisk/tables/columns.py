@@ -206,7 +206,8 @@ def _learn_continuous(column: Tally) -> Learned:
     if not 0 < scale < np.inf:
         raise InputError(f"Column {name!r} holds numbers too large or too small to standardise. Change its unit.")
     note = None
-    if isinstance(column.values, list) and (bounds := column.where(lambda label: split_bound(label)[0])).any():
+    has_text = isinstance(column.values, list) and not column.plain
+    if has_text and (bounds := column.where(lambda label: split_bound(label)[0])).any():
         commonest = int(np.argmax(column.counts * bounds))
         note = _bounds_note(name, column.labels[commonest] if column.counts[commonest] > SMALL_COUNT else None)
     return Column(name, "continuous", mean=mean, scale=scale), note

@@ -14,6 +14,7 @@ from phenorisk.errors import SMALL_COUNT
 from phenorisk.tables.cells import (
     FLAG_WORDS,
     ambiguous_mark,
+    are_plain,
     factorize,
     holds_numbers,
     label_of,
@@ -61,6 +62,8 @@ class Tally:
     values: np.ndarray | list[str]
     counts: np.ndarray
     dtype: Any
+    plain: bool = False
+    """The labels are all plain numbers."""
 
     @cached_property
     def labels(self) -> list[str]:
@@ -68,9 +71,9 @@ class Tally:
 
     @cached_property
     def numbers(self) -> np.ndarray:
-        if isinstance(self.values, list):
+        if isinstance(self.values, list) and not self.plain:
             return labels_to_numbers(self.values, self.name)
-        return require_finite(self.values.astype(np.float64), self.name)
+        return require_finite(np.array(self.values, dtype=np.float64), self.name)
 
     @cached_property
     def flags(self) -> set[int]:
@@ -102,13 +105,16 @@ def tally(series: pd.Series) -> Tally:
     if holds_numbers(series.dtype):
         return Tally(name, *_count_numbers(series), series.dtype)
     codes, labels = factorize(series.array, name)
-    rows: Counter[str] = Counter()
+    rows: dict[str, int] = {}
     for label, count in zip(labels, np.bincount(codes[codes >= 0]).tolist(), strict=False):
         if label is not None:
-            rows[label] += count
+            rows[label] = rows.get(label, 0) + count
+    ordered = sorted(sorted(rows), key=rows.__getitem__, reverse=True)
+    if are_plain(ordered):
+        return Tally(name, ordered, np.array([rows[label] for label in ordered], np.int64), series.dtype, plain=True)
     spelling: dict[str, str] = {}
     merged: Counter[str] = Counter()
-    for label in sorted(rows, key=lambda label: (-rows[label], label)):  # the commonest spelling names the level
+    for label in ordered:  # the commonest spelling names the level
         merged[spelling.setdefault(level_key(label), label)] += rows[label]
     return Tally(name, list(merged), np.array(list(merged.values()), dtype=np.int64), series.dtype)
 
@@ -133,7 +139,7 @@ def guess_kind(series: pd.Series) -> Guess:
 def guess_from_tally(column: Tally) -> Guess:
     if column.n_levels < 2:
         return "constant" if column.n_levels else "empty"
-    is_text = isinstance(column.values, list)
+    is_text = isinstance(column.values, list) and (not column.plain or any(map(_LEADING_ZERO.fullmatch, column.labels)))
     if column.dtype.kind in "mM" or (is_text and column.share(column.where(_DATE.fullmatch)) > 0.5):
         return "date"
     if column.n_levels == 2:
@@ -145,7 +151,7 @@ def guess_from_tally(column: Tally) -> Guess:
         return "categorical"
     if is_text and not _is_measurement(column):
         return "id" if _is_nearly_unique(column) else "categorical"
-    numbers = [number_of(label) for label in column.values] if is_text else column.values
+    numbers = [number_of(label) for label in column.labels] if is_text else column.values
     return _guess_for_numbers(column, np.array(numbers, dtype=np.float64), words)
 
 
