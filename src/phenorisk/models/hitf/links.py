@@ -10,7 +10,7 @@ from phenorisk.models.hitf.lanes import padded, row_dot
 from phenorisk.models.hitf.records import Factors, Records
 from phenorisk.numerics.compiled import kernel
 from phenorisk.numerics.counts import is_small
-from phenorisk.numerics.runtime import Mapper
+from phenorisk.numerics.runtime import Mapper, slices
 
 NONE = -1
 """The source of an event that belongs to the background."""
@@ -18,7 +18,7 @@ NONE = -1
 _PASSES, _TOLERANCE = 50, 1e-4
 _START_SHARE = 0.1
 _CHANCE_EVIDENCE, _TRACE = 4, 0.05
-_TARGETS_AT_ONCE = 32
+_TARGETS_AT_ONCE, _PATIENTS_AT_ONCE = 32, 256
 
 
 class Overlap(NamedTuple):
@@ -249,6 +249,13 @@ class Attribution(NamedTuple):
 
 def attribute(links: Links, has: sparse.csr_array, given: sparse.csr_array) -> Attribution:
     """Share each target among the patient's own sources and the background, in proportion to their strengths."""
+    # In blocks, because one sort of everything costs more for each patient as their number grows.
+    blocks = slices(max(has.shape[0], 1), _PATIENTS_AT_ONCE)
+    parts = [_attribute_block(links, has[rows], given[rows], rows.start) for rows in blocks]
+    return Attribution(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _attribute_block(links: Links, has: sparse.csr_array, given: sparse.csr_array, first: int) -> Attribution:
     patients, targets = given.nonzero()
     cells, sources = has[patients].nonzero()
     weights = np.r_[entries(links.strength, sources, targets[cells]), links.background[targets]]
@@ -256,4 +263,4 @@ def attribute(links: Links, has: sparse.csr_array, given: sparse.csr_array) -> A
     cells, sources, weights = (column[weights > 0] for column in (cells, sources, weights))
     probabilities = weights / np.bincount(cells, weights)[cells]
     order = np.lexsort((-probabilities, cells))
-    return Attribution(patients[cells[order]], targets[cells[order]], sources[order], probabilities[order])
+    return Attribution(first + patients[cells[order]], targets[cells[order]], sources[order], probabilities[order])

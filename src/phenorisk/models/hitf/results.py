@@ -99,7 +99,7 @@ def ranked_links(model: Fitted, source: int, target: int) -> pd.DataFrame:
 
 
 def attribution(model: Fitted, source: int, target: int, found: links.Attribution, patients: pd.Index) -> pd.DataFrame:
-    sources = np.array([*model.views[source].items, NO_SOURCE], object)
+    sources = pd.Series([*model.views[source].items, NO_SOURCE]).array
     columns = {
         "patient": patients.to_flat_index()[found.patients],
         "target": model.views[target].items[found.targets],
