@@ -13,6 +13,7 @@ TABLE = pd.DataFrame(
         "code": ["042", "42", "0042", "V42", None],
         "frail": ["1", "0", "TRUE", "0", None],
         "größe": [None] * 5,
+        "seen": ["Yes", "N", "y", "FALSE", "1"],
     }
 )
 
@@ -38,6 +39,11 @@ def answers(text, table=TABLE):
         ("frail and not age < 90", "YNNNN"),
         ("frail = true", "YNYN?"),
         ("frail is true", "YNYNN"),
+        ("frail = 'true'", "YNYN?"),
+        ("seen = 1", "YNYNY"),
+        ("seen = 'yes'", "YNYNY"),
+        ("seen <> 'No'", "YNYNY"),
+        ("seen in ('y', 'unsure')", "YNYNY"),
         ("größe > 1 or code = '42'", "?Y???"),
         ("größe = 'tall'", "?????"),
         ("code = 'x''; drop table y; --'", "NNNN?"),

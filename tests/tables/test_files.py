@@ -61,6 +61,7 @@ SAME_TABLE = {
     "padding": CLEAN.replace(",", "  ,  ").replace("042", '"042"').replace("White", '"White" '),
     "empty rows": CLEAN.replace("\n", "\n\n  \n,,\n"),
     "title": "Surgery 2024; all wards\n\n" + CLEAN,
+    "title with a comma": "Surgery, 2024\n" + CLEAN,
     "padded title": "Surgery,,\n,,\n" + CLEAN,
     "separator line": "sep=;\n" + CLEAN.replace(",", ";"),
     "trailing columns": CLEAN.replace("\n", ",,\n"),

@@ -6,15 +6,18 @@ can see another row, so a patient gets the same answer alone and in a batch.
 """
 
 import json
-from collections.abc import Iterator
+import re
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any, Self
 
 import duckdb
+import numpy as np
 import pandas as pd
 
 from phenorisk.errors import InputError
-from phenorisk.tables import match_columns, to_labels, to_numbers
+from phenorisk.tables import match_columns, to_numbers
+from phenorisk.tables.cells import factorize, holds_numbers
 
 MAX_LENGTH = 10_000
 
@@ -28,6 +31,7 @@ _HELP = (
     "Use column names, numbers, 'text', comparisons, AND, OR, NOT, IN, BETWEEN, LIKE, IS NULL and + - * /, "
     """as in: age >= 75 AND "care setting" = 'ward'."""
 )
+_ANSWERS = {"yes": "1", "y": "1", "true": "1", "no": "0", "n": "0", "false": "0"}
 _Node = dict[str, Any]
 
 
@@ -38,32 +42,36 @@ class Condition:
     text: str
     columns: tuple[str, ...]
     number_columns: frozenset[str]
+    quoted: frozenset[tuple[str, str]] = frozenset()
+    """Each column with each text that it meets, in lower case."""
 
     @classmethod
     def parse(cls, text: str) -> Self:
         """A column that meets 'quoted text' is read as text, and any other as numbers."""
         columns: dict[str, str] = {}  # SQL ignores the case of names: keep each one's first spelling
-        as_numbers, as_text = set(), set()
+        as_numbers, quoted = set(), set()
         for test in _tests(_syntax_tree(text)):
             nodes = list(_walk(test))
             names = {columns.setdefault(name.lower(), name) for node in nodes for name in node.get("column_names", ())}
-            if any(_is_text(node, text) for node in nodes):
+            if words := {match[1].decode().lower() for node in nodes if (match := _quoted(node, text))}:
                 if test["type"].startswith(_ORDERINGS):
                     raise _refusal(text, "it orders text, where '100' comes before '75'; write numbers without quotes")
-                as_text |= names
+                quoted |= {(name, word) for name in names for word in words}
             elif test["type"] not in _NULL_TESTS:
                 as_numbers |= names
         if not columns:
             raise _refusal(text, "it names no column")
-        if both := as_text & as_numbers:
+        if both := {name for name, _ in quoted} & as_numbers:
             raise _refusal(text, f"it uses {min(both)!r} both as text and as a number")
-        return cls(text, tuple(columns.values()), frozenset(as_numbers))
+        return cls(text, tuple(columns.values()), frozenset(as_numbers), frozenset(quoted))
 
     def evaluate(self, frame: pd.DataFrame) -> pd.Series:
         """True, False or NA (a value that decides it is missing) for each row. Text is compared blind to case."""
         cells = match_columns(frame, self.columns)
         typed = {
-            name: to_numbers(cells[name]) if name in self.number_columns else to_labels(cells[name]).to_numpy(object)
+            name: _as_numbers(cells[name])
+            if name in self.number_columns
+            else _as_text(cells[name], sorted(word for column, word in self.quoted if column == name))
             for name in self.columns
         }
         declared = [
@@ -81,6 +89,25 @@ class Condition:
                 return answer.df().iloc[:, 0].astype("boolean").set_axis(frame.index)
         except duckdb.Error as error:
             raise _refusal(self.text, str(error).splitlines()[0]) from error
+
+
+def _as_numbers(cells: pd.Series) -> np.ndarray:
+    """Yes is 1, and no is 0."""
+    return to_numbers(cells if holds_numbers(cells.dtype) else _respelled(cells, _ANSWERS))
+
+
+def _as_text(cells: pd.Series, words: Collection[str]) -> np.ndarray:
+    """Every spelling of yes or no takes the one in the condition, so that 'yes' meets Y, 1 and TRUE."""
+    theirs = {_ANSWERS[word]: word for word in words if word in _ANSWERS}
+    answers = _ANSWERS | {"1": "1", "0": "0"}
+    spellings = {cell: theirs[answer] for cell, answer in answers.items() if answer in theirs and cell not in words}
+    return _respelled(cells, spellings).to_numpy(object)
+
+
+def _respelled(cells: pd.Series, spellings: dict[str, str]) -> pd.Series:
+    codes, labels = factorize(cells.array, cells.name)
+    labels = [label and spellings.get(label.lower(), label) for label in labels]
+    return pd.Series(pd.array(labels, dtype="str").take(codes), name=cells.name)
 
 
 def _sandbox() -> duckdb.DuckDBPyConnection:
@@ -139,9 +166,10 @@ def _tests(node: _Node) -> Iterator[_Node]:
         yield from _tests(child)
 
 
-def _is_text(node: _Node, text: str) -> bool:
+def _quoted(node: _Node, text: str) -> re.Match[bytes] | None:
     # Where a constant starts is stable across DuckDB's versions; how its value is serialised is not.
-    return node["class"] == "CONSTANT" and (_SELECT + text).encode()[node["query_location"] :].startswith(b"'")
+    rest = (_SELECT + text).encode()[node["query_location"] :] if node["class"] == "CONSTANT" else b""
+    return re.match(rb"'((?:[^']|'')*)'", rest)
 
 
 def _refusal(text: str, reason: str) -> InputError:

@@ -75,10 +75,12 @@ def _is_number(cell: Any) -> bool:
 
 
 def _header_position(head: list[Row], width: int) -> int:
-    """A title or a line of export details fills at most half of the table's width."""
+    """A title or a line of export details fills at most half of the table's width, or is a short row above names."""
     filled = [sum(map(_is_filled, cells)) for _, cells in head]
     fullest = max(count for count, (_, cells) in zip(filled, head, strict=True) if len(cells) == width)
-    return next(j for j, count in enumerate(filled) if 2 * count > fullest)
+    j = next(j for j, count in enumerate(filled) if 2 * count > fullest)
+    has_values = [any(str(cell)[:1].isdigit() for cell in cells) for _, cells in head[j + 1 : j + 3]]
+    return j + (len(head[j][1]) < width and has_values == [False, True] and filled[j + 1] == width)
 
 
 def _require_header(names: list[str], rows: list[Row], path: Path) -> None:
