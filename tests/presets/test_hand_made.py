@@ -42,6 +42,18 @@ def test_roles_are_guessed_and_nothing_later_is_a_predictor(tmp_path, tables, ho
     assert table["death_90d"].sum() > 0
 
 
+def test_the_order_of_dates_is_kept_for_short_lists_to_come(tmp_path, tables):
+    assert draft_of(tmp_path, tables, "%d/%m/%Y").study.extract.date_order == "day first"
+
+
+def test_operations_find_their_patient_through_their_stay(tmp_path, tables):
+    stays = tables["Admissions"].dropna()
+    tables["Operations"] = stays[["VisitID", "AdmitDate"]].rename(columns={"AdmitDate": "Incision"})
+    assert draft_of(tmp_path, tables).study.extract.decisions.file == "Operations.csv"
+    table = write_cohort(tmp_path / "study.toml").table
+    assert sorted(table["patient_id"]) == sorted(stays["HospNo"].astype(str))
+
+
 def test_what_could_mislead_is_left_to_fill_in_and_check_repeats_it(tmp_path, tables):
     tables["dx"] = tables["dx"].rename(columns={"ICD Code": "Code"})
     tables["Demographics"] = tables["Demographics"].drop(columns="DateOfDeath")

@@ -79,14 +79,19 @@ def _time_columns(extract: Any, survey: Survey) -> Iterator[tuple[str, pd.Series
 def _settle_dates(extract: Any, survey: Survey, *, known_layout: bool) -> None:
     if extract["dates"] == "minutes":
         return
+    settled = set()
     for name, cells in _time_columns(extract, survey):
         day_first, month_first = (_read_or_none(cells, order) for order in ("day first", "month first"))
         if day_first is not None and month_first is not None and not day_first.equals(month_first):
             why = f'"day first" or "month first": the dates in {cells.name!r} could be read either way'
             extract["date_order"] = fill_in(why)
+        elif (day_first is None) != (month_first is None):
+            settled.add("month first" if day_first is None else "day first")
         times = month_first if day_first is None else day_first
         if name == "decisions" and times is not None and times.dt.year.median() > date.today().year + 5:
             _declare_shifted(extract, survey, known_layout)
+    if len(settled) == 1 and "date_order" not in extract:
+        extract["date_order"] = commented(settled.pop(), "these dates show it, but a short list to score may not")
 
 
 def _read_or_none(cells: pd.Series, order: Any) -> pd.Series | None:

@@ -76,9 +76,11 @@ class _Table:
     def ask(self, what: str, among: list[str] | None = None) -> Any:
         return fill_in(f"{what}; {self.file} has {some_names(among or self.columns)}")
 
-    def source(self) -> Any:
-        source = tomlkit.table()
-        source.update(file=self.file, patient=self.patient or self.ask("the column that names the patient"))
+    def source(self, stays: "_Table | None" = None) -> Any:
+        source, patient = tomlkit.table(), self.patient or (stays and stays.patient and f"stay.{stays.patient}")
+        source.update(file=self.file, patient=patient or self.ask("the column that names the patient"))
+        if stays:
+            source["join"] = commented([{"file": stays.file, "on": _link(self, stays), "name": "stay"}])
         return source
 
 
@@ -193,7 +195,8 @@ def _age(table: _Table) -> str | None:
 def _decisions(table: _Table | None, tables: list[_Table]) -> Any:
     if table is None:
         return _unknown("decision", tables).add("time", fill_in("its column with the time of the decision"))
-    source = table.source()
+    stays = (other for other in tables if not table.patient and other.patient and _link(table, other))
+    source = table.source(next(stays, None))
     if (id := _first(table.others, _STAY, "id")) and id != table.patient and table.head[id].is_unique:
         source["id"] = id
     # A clinic date that few rows have may be the referral's own, and a date of unknown meaning may be the decision.
@@ -240,10 +243,8 @@ def _link(table: _Table, stays: _Table) -> dict[str, str]:
 
 
 def _events(table: _Table, role: str, stays: _Table | None) -> Any:
-    source, billed = table.source(), role in ("diagnoses", "procedures")
-    if stays and (billed or not table.starts or not table.patient):
-        source["join"] = commented([{"file": stays.file, "on": _link(table, stays), "name": "stay"}])
-        source["patient"] = table.patient or f"stay.{stays.patient}"
+    billed = role in ("diagnoses", "procedures")
+    source = table.source(stays if billed or not table.starts or not table.patient else None)
     if recorded := _first(table.starts, _RECORDED) or (table.starts[0] if len(table.starts) == 1 else None):
         source["time"] = commented(recorded, "this must be when the row was recorded")
     elif table.starts and not billed and (started := _first(table.starts, _ADMITTED)):
