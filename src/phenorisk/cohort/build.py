@@ -8,6 +8,7 @@ import pandas as pd
 
 from phenorisk.cohort import outcomes
 from phenorisk.cohort.code_maps import Groups
+from phenorisk.cohort.codes import plain_unit
 from phenorisk.cohort.description import DECISIONS, Extract, Source
 from phenorisk.cohort.engine import Engine
 from phenorisk.cohort.events import CodedRows, read_events, read_planned_codes, report_duplicates
@@ -25,7 +26,10 @@ from phenorisk.tables.frames import find_column, loose
 
 @dataclass(frozen=True)
 class Built:
-    """`table` has the ids, age, carried columns, named features and outcomes. `found` is by feature, for its rows."""
+    """`table` has the ids, age, carried columns, named features and outcomes. `found` is by feature, for its rows.
+
+    `units` has the unit of each named value.
+    """
 
     table: pd.DataFrame
     times: pd.Series | None
@@ -34,6 +38,7 @@ class Built:
     found: dict[str, Found]
     sources: dict[str, CodedRows]
     dead: np.ndarray
+    units: dict[str, str]
 
 
 def column_names(extract: Extract, maps: dict[str, Groups]) -> list[str]:
@@ -85,7 +90,9 @@ def build(
     table = pd.concat([table, _label(line, numbered, flow.rows, sources, groupings)], axis="columns")
     times = from_seconds(flow.rows["decided"]).reset_index(drop=True) if extract.dates == "real" else None
     owners, dead = flow.rows["owner"].to_numpy(), flow.rows["death"].notna().to_numpy()
-    return Built(table.reset_index(drop=True), times, owners, flow.table(), found, sources, dead)
+    return Built(
+        table.reset_index(drop=True), times, owners, flow.table(), found, sources, dead, _units(extract, groupings)
+    )
 
 
 def _conditions(extract: Extract, maps: dict[str, Groups], findings: Findings) -> dict[str, Condition]:
@@ -126,6 +133,16 @@ def _group(line: Timeline, sources: dict[str, CodedRows], maps: dict[str, Groups
             with line.findings.collecting(f"{name}: "):
                 groupings[f"outcome {name}"] = match_codes(line, name, outcome.codes, sources[outcome.source])
     return groupings
+
+
+def _units(extract: Extract, groupings: dict[str, Grouping]) -> dict[str, str]:
+    units: dict[str, str] = {}
+    for name, feature in extract.features.items():
+        table, named = groupings[name].table, feature.codes or feature.groups != "codes"
+        if feature.take == "latest" and named and "unit" in table:
+            pairs = zip(table["slot"], table["unit"].map(plain_unit), strict=True)
+            units |= {groupings[name].groups[slot]: unit for slot, unit in pairs if unit}
+    return units
 
 
 def _find_features(
@@ -172,7 +189,8 @@ def _apply_criteria(line: Timeline, flow: Flow, table: pd.DataFrame, conditions:
             )
         flow.keep(criterion, meets.fillna(False).astype(bool), always=True)
     if line.extract.decisions.keep == "first":
-        flow.keep("Each patient's first", ~flow.rows["owner"].duplicated(), always=True)
+        in_order = flow.rows if line.extract.dates == "minutes" else flow.rows.sort_values("decided", kind="stable")
+        flow.keep("Each patient's first", ~in_order["owner"].duplicated().reindex(flow.rows.index), always=True)
 
 
 def _label(

@@ -2,13 +2,20 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from phenorisk.cohort.codes import DIAGNOSIS_SYSTEMS, icd_version, ndc_digits, plain_code, wildcards
 from phenorisk.cohort.description import System
 from phenorisk.errors import InputError
 
 _QUALIFIED = re.compile(r"(?:icd(9|10):)?(.*)", re.DOTALL)
+
+
+def match_cells(cells: Iterable[str], patterns: Sequence[str]) -> dict[str, bool]:
+    """A column of whole numbers with gaps is often saved as 9201.0, which then matches 9201 too."""
+    lists, codes = CodeLists({"match": patterns}, "text"), {cell: plain_code(cell) for cell in sorted(cells)}
+    tail = ".0" * all(code.endswith(".0") for code in codes.values() if code)
+    return {cell: any(map(lists.groups_of, {code, code.removesuffix(tail)})) for cell, code in codes.items()}
 
 
 class CodeLists:

@@ -25,6 +25,12 @@ def plain_code(cell: str) -> str:
     return (code_of(cell) or "").casefold()
 
 
+def plain_unit(cell: str) -> str:
+    """OMOP's units are ids, which may be saved as 8713.0, and of which 0 is none."""
+    unit = plain_code(cell).removesuffix(".0")
+    return "" if unit == "0" else unit
+
+
 def wildcards(pattern: str) -> str:
     """A regular expression for text in which * stands for anything."""
     if pattern.count("*") > _MOST_WILDCARDS:

@@ -17,7 +17,7 @@ from phenorisk.tables.settings import Settings
 class Definitions(Settings):
     """`maps` are copies of the public groupings. `vocabularies` hold only groups that many training patients have.
 
-    `kinds` lists the predictors, in order.
+    `kinds` lists the predictors, in order. `units` has the unit in which each named value was learned.
     """
 
     version: Literal[1] = 1
@@ -25,6 +25,7 @@ class Definitions(Settings):
     maps: dict[str, dict[str, list[str]]]
     vocabularies: dict[str, dict[str, str]] = Field(default={})
     kinds: dict[str, Kind] = Field(default={})
+    units: dict[str, str] = Field(default={})
 
     @model_validator(mode="after")
     def _be_whole(self) -> Self:

@@ -9,7 +9,8 @@ from phenorisk.cohort.description import Extract
 from phenorisk.tables.frames import loose
 
 _LATER = re.compile(
-    r"disch|death|died|deceased|expire|mortal|lengthofstay|readmi|outtime|post_?op|\b(?:dod|los|dead|alive|outcome)\b"
+    r"disch|death|died|deceased|expire|mortal|lengthofstay|readmi|outtime|(?:post|intra)_?op|bloodloss$|"
+    r"(?:icu|hospital|bed)days|\b(?:dod|los|ebl|dead|alive|outcome|actual|complications?)\b"
 )
 _ADVICE = (
     "but by its name it is filled in after the decision. Remove it; or if it is known by then, add "
@@ -31,6 +32,12 @@ def find_hindsight(extract: Extract, uses: dict[str, list[str]]) -> list[str]:
             elif not vouched & {loose(name), loose(column)} and any(map(_sounds_later, (name, column))):
                 errors.append(f"{name!r} is used {use}, {_ADVICE.format(name)}")
     filters = [name for rows in (extract.patients, extract.decisions) for name in (*rows.where, *rows.unless)]
+    own = [*(extract.decisions.code or []), *filter(None, [extract.decisions.age, extract.patients.age])]
+    errors += [
+        f"{name!r} gives the decision's code or age, {_ADVICE.format(name)}"
+        for name in own
+        if loose(name) not in vouched and _sounds_later(name)
+    ]
     return errors + [
         f"{name!r} chooses the patients or decisions, {_ADVICE.format(name)}"
         for name in filters

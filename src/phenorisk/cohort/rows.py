@@ -1,17 +1,20 @@
 """The cohort's rows: one for each decision, with age, and the count that is left after each criterion."""
 
+from datetime import date
+
 import numpy as np
 import pandas as pd
 
 from phenorisk.cohort.description import Extract
 from phenorisk.cohort.sources import Selected
 from phenorisk.cohort.timeline import Timeline
-from phenorisk.errors import InputError, count_rows, require_at_most
+from phenorisk.errors import SMALL_COUNT, InputError, count_rows, require_at_most
 from phenorisk.tables import to_labels, to_numbers
-from phenorisk.tables.dates import from_seconds
+from phenorisk.tables.dates import DAY, day_number, from_seconds
 
 MAX_DECISIONS = 20_000_000
 _OLDEST = 120
+_NEVER = day_number(date(2900, 1, 1)) * DAY  # beyond any shifted calendar
 
 
 class Flow:
@@ -63,8 +66,26 @@ def fetch_rows(line: Timeline, decisions: Selected, patients: Selected) -> Flow:
     late = flow.rows["begins"] < flow.rows["decided"]
     line.report(source, late.sum(), f"{_first(source.follow_up_from)} is before the decision. They are left out.")
     flow.keep("Decided before follow-up begins", ~late)
-    flow.keep("Alive at the decision", ~(flow.rows["death"] <= flow.rows["decided"]))
+    _keep_the_living(line, flow)
     return flow
+
+
+def _keep_the_living(line: Timeline, flow: Flow) -> None:
+    """Exports fill an empty date of death with a placeholder, such as 9999-12-31 or 1900-01-01."""
+    source, death = line.extract.deaths or line.extract.patients, flow.rows["death"]
+    if line.extract.dates != "minutes":
+        now = (day_number(date.today()) + 2) * DAY
+        latest = now if line.extract.dates == "real" and flow.rows["decided"].min() < now + 365 * DAY else _NEVER
+        line.report(source, (death > latest).sum(), "the death is in the future, so it is read as no death.")
+        flow.rows = flow.rows.assign(death=death.mask(death > latest))
+    dead = flow.rows["death"] <= flow.rows["decided"]
+    if dead.sum() > max(SMALL_COUNT, len(dead) / 2):
+        raise InputError(
+            f"{source.file}: the death is before the decision in {count_rows(int(dead.sum()))}. If a date such as "
+            "1900-01-01 stands for no death, empty those cells; if not, correct the dates."
+        )
+    line.report(source, dead.sum(), "the death is before the decision. They are left out: check both dates.")
+    flow.keep("Alive at the decision", ~dead)
 
 
 def _first(columns: int | list[str] | None) -> str:

@@ -6,13 +6,17 @@ from pathlib import PurePath
 
 import pandas as pd
 
-from phenorisk.cohort.code_lists import CodeLists
-from phenorisk.cohort.codes import plain_code
+from phenorisk.cohort.code_lists import match_cells
 from phenorisk.cohort.description import Rows, Source
-from phenorisk.cohort.engine import Engine, Reading, Wanted
-from phenorisk.errors import InputError, count_rows
+from phenorisk.cohort.engine import Engine, Reading, Wanted, count_where
+from phenorisk.errors import SMALL_COUNT, InputError, count_rows
 from phenorisk.tables.findings import Findings
 from phenorisk.tables.frames import find_column, loose
+
+RESPELLED = (
+    ", though it would be if leading zeros and letter case were ignored. Export the ids in the same way in both files."
+)
+_SAMPLE = 20_000
 
 Fields = Mapping[str, tuple[str | list[str] | None, Reading]]
 """For each name in the query: the source's column, or several of which the first that is filled counts; and its
@@ -61,6 +65,9 @@ def select(engine: Engine, source: Source, fields: Fields, findings: Findings) -
                 f"{join.file}: duplicates of {', '.join(map(repr, join.on.values()))} disagree, in "
                 f"{count_rows(n_keys)}. Keep one row for each, or join on more columns."
             )
+        dates = any(how == "time" for _, how in tables.wanted[j]) and not (join.where or join.unless)
+        if problem := _mismatch(engine, query, f"{lookup} AS t{j}", link[0], must_match=dates):
+            findings.errors.append(f"{source.file}: {next(iter(join.on))!r} is not in {join.file}{problem}")
         query += f" LEFT JOIN {lookup} AS t{j} ON {' AND '.join(f'{own} = {key}' for own, key in link)}"
         if not (join.where or join.unless):
             columns[f"unjoined_{j}"] = f"CASE WHEN {link[0][0]} IS NOT NULL AND {keys[0]} IS NULL THEN 1 ELSE 0 END"
@@ -69,6 +76,27 @@ def select(engine: Engine, source: Source, fields: Fields, findings: Findings) -
         query += f" WHERE {' AND '.join(conditions)}"
     listed = ", ".join(f"{expression} AS {name}" for name, expression in columns.items())
     return Selected(f"(SELECT {listed} FROM {query})", frozenset(columns), unjoined)
+
+
+def _mismatch(engine: Engine, rows: str, lookup: str, link: tuple[str, str], must_match: bool) -> str:
+    """Why the first rows' keys do not join, if so. A billing code that loses its stay would count before discharge."""
+    own, key = link
+    sample = engine.keep(
+        f"SELECT s.id, MAX(CASE WHEN {key} IS NULL THEN 0 ELSE 1 END) AS met FROM (SELECT {own} AS id FROM {rows} "
+        f"WHERE {own} IS NOT NULL LIMIT {_SAMPLE}) AS s LEFT JOIN {lookup} ON {key} = s.id GROUP BY s.id"
+    )
+    n_ids, n_met = engine.fetch(f"SELECT COUNT(*) AS n, {count_where('met = 1')} AS met FROM {sample} AS s").iloc[0]
+    respelled = f"SELECT COUNT(*) AS n FROM {sample} AS s JOIN {lookup} ON {bare(key)} = {bare('s.id')} WHERE met = 0"
+    if n_met < n_ids and engine.fetch(respelled).iat[0, 0]:
+        return RESPELLED
+    any_met = f"SELECT 1 AS met FROM {rows} JOIN {lookup} ON {key} = {own} LIMIT 1"
+    if must_match and n_ids > SMALL_COUNT and not n_met and engine.fetch(any_met).empty:
+        return ", in any row. Check that both hold the same ids."
+    return ""
+
+
+def bare(id: str) -> str:
+    return f"TRIM(LEADING '0' FROM LOWER({id}))"
 
 
 def count_repeated(engine: Engine, relation: str, key: str) -> int:
@@ -123,8 +151,7 @@ def _conditions(engine: Engine, filters: list[_Filter], typed: list[str]) -> lis
     for column, patterns, kept in filters:
         table, value = column.partition(".")[0], f"COALESCE({column}, '')"
         values = engine.fetch(f"SELECT DISTINCT {value} AS cell FROM {typed[int(table[1:])]} AS {table}")["cell"]
-        lists = CodeLists({"match": patterns}, "text")
-        passing = [cell for cell in sorted({"", *values}) if bool(lists.groups_of(plain_code(cell))) == kept]
+        passing = [cell for cell, meets in match_cells({"", *values}, patterns).items() if meets == kept]
         conditions.append(
             f"{value} IN (SELECT cell FROM {engine.put(pd.DataFrame({'cell': passing}, dtype=str))} AS f)"
         )

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from phenorisk.cohort.description import Coded, Extract, Source
 from phenorisk.cohort.engine import Engine, Reading, count_where
-from phenorisk.cohort.sources import Fields, Selected, count_repeated, holds_integers, select
+from phenorisk.cohort.sources import RESPELLED, Fields, Selected, bare, count_repeated, holds_integers, select
 from phenorisk.errors import InputError, count_rows
 from phenorisk.tables.dates import DAY, day_number
 from phenorisk.tables.findings import Findings
@@ -51,10 +51,7 @@ class Timeline:
             return
         problem = f"{source.patient!r} is not in {self.extract.patients.file}"
         if self.ids == "id" and self._orphans_are_respelled(relation):
-            self.findings.errors.append(
-                f"{source.file}: in {count_rows(int(n_orphans))}, {problem}, though it would be if leading zeros and "
-                "letter case were ignored. Export the ids in the same way in both files."
-            )
+            self.findings.errors.append(f"{source.file}: in {count_rows(int(n_orphans))}, {problem}{RESPELLED}")
         elif n_orphans == n_rows:
             self.findings.errors.append(f"{source.file}: in every row, {problem}. Check that both hold the same ids.")
         else:
@@ -67,8 +64,8 @@ class Timeline:
             f"SELECT DISTINCT e.patient FROM {relation} AS e LEFT JOIN {self.lives} AS p ON p.patient = e.patient "
             f"WHERE p.patient IS NULL AND e.patient IS NOT NULL ORDER BY 1 LIMIT {_SAMPLE}"
         )
-        bare = "TRIM(LEADING '0' FROM LOWER({}.patient))".format
-        query = f"SELECT COUNT(*) AS n FROM ({strangers}) AS s JOIN {self.lives} AS p ON {bare('s')} = {bare('p')}"
+        same = f"{bare('s.patient')} = {bare('p.patient')}"
+        query = f"SELECT COUNT(*) AS n FROM ({strangers}) AS s JOIN {self.lives} AS p ON {same}"
         return bool(self.engine.fetch(query).iat[0, 0])
 
     def check_ids(self, source: Source, relation: str) -> None:

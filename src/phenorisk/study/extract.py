@@ -22,7 +22,7 @@ from phenorisk.cohort.vocabulary import Vocabulary, as_columns, learn_vocabulary
 from phenorisk.cohort.warehouse import open_warehouse
 from phenorisk.cohort.warehouse_place import find_place
 from phenorisk.cohort.words import feature_in_words, outcome_in_words
-from phenorisk.errors import InputError, count_rows
+from phenorisk.errors import InputError, count_rows, some_names
 from phenorisk.study.decisions import Decisions, Described, Predictors
 from phenorisk.study.findings import Findings, fingerprint
 from phenorisk.study.settings import locate_data
@@ -68,6 +68,13 @@ def decisions_from(
     findings = Findings(Path(folder))
     frozen = frozen.model_copy(update={"extract": extract})
     if (built := _build(frozen, findings, frozen=True)) is None:
+        return findings, None
+    findings.errors += [
+        f"{name} is in {unit!r}, but the model learned it in {learned!r}. Convert it, or spell the unit as before."
+        for name, unit in built.units.items()
+        if (learned := frozen.units.get(name, unit)) != unit
+    ]
+    if findings.errors:
         return findings, None
     flat = _as_flat(Study(format_version=1, extract=extract), frozen, findings)
     predictors = _apply(frozen, built)
@@ -165,7 +172,9 @@ def _learn(study: Study, definitions: Definitions, built: Built, train: np.ndarr
             notes.append(f"{name}: too rare for a predictor, which needs {feature.min_patients} training patients.")
         vocabularies[name] |= {group: group for group in named if group in skipped}  # so that they are not pooled
     portable = extract.model_copy(update={"folder": "."})
-    learned = definitions.model_copy(update={"extract": portable, "vocabularies": vocabularies, "kinds": kinds})
+    learned = definitions.model_copy(
+        update={"extract": portable, "vocabularies": vocabularies, "kinds": kinds, "units": built.units}
+    )
     predictors = _apply(learned, built)
     made = (name for name in predictors.table if name not in study.predictors)
     gaps = [f"{name} ({count_rows(n)})" for name in made if (n := int(predictors.table[name].isna().sum()))]
@@ -189,6 +198,8 @@ def _apply(definitions: Definitions, built: Built) -> Predictors:
                 column.removeprefix(f"{name}: "): columns[column] for g, column in vocabulary.items() if g != OTHER
             }
             lists[name] = pd.DataFrame(items, index=built.table.index, copy=False)
+        elif absent := [column for group, column in vocabulary.items() if _is_in_other_units(group, found.groups)]:
+            notes.append(f"{some_names(absent)}: missing in every row, as this extract gives it in another unit.")
         views |= dict.fromkeys(vocabulary.values(), features[name].source)
         if features[name].source == DECISIONS and not features[name].codes:
             strange = np.array([group == OTHER or group not in vocabulary for group in found.groups], dtype=bool)
@@ -204,6 +215,10 @@ def _apply(definitions: Definitions, built: Built) -> Predictors:
     stored = definitions.model_dump(mode="json", exclude_defaults=True)
     views = {name: views[name] for name in table}
     return Predictors(table, definitions.kinds, labels, views, stored, notes, unseen, lists)
+
+
+def _is_in_other_units(group: str, groups: list[str]) -> bool:
+    return group not in groups and group.partition(" (")[0] in (other.partition(" (")[0] for other in groups)
 
 
 def _describe(study: Study, definitions: Definitions, built: Built, findings: Findings) -> Described:
