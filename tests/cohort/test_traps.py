@@ -270,8 +270,9 @@ def test_14_ten_million_gzip_rows_stream_within_the_memory_limit(hospital):
     head, body, tail = (gzip.compress(member[0], 1) for member in members)
     (hospital.folder / "events.csv.gz").write_bytes(head + body * 100 + tail)
     study = hospital.study(memory_mb=100, features={"last": {"source": "events", "codes": "last"}})
-    script = (
-        "import sys; from phenorisk.study import write_cohort; print(write_cohort(sys.argv[1]).table['last'].tolist());"
+    script = (  # PyArrow is no dependency, but pandas loads its 40 MB wherever it is installed
+        "import sys; sys.modules['pyarrow'] = None;"
+        "from phenorisk.study import write_cohort; print(write_cohort(sys.argv[1]).table['last'].tolist());"
         "print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
     )
     run = subprocess.run([sys.executable, "-c", script, study], capture_output=True, text=True, env=os.environ)
