@@ -54,6 +54,25 @@ def test_operations_find_their_patient_through_their_stay(tmp_path, tables):
     assert sorted(table["patient_id"]) == sorted(stays["HospNo"].astype(str))
 
 
+def test_billing_codes_wait_for_discharge_and_not_for_the_end_of_surgery(tmp_path, tables):
+    stays = tables["Admissions"].dropna()
+    tables["Operations"] = stays[["VisitID", "HospNo"]].assign(OpStart=stays["AdmitDate"], OpEnd=stays["AdmitDate"])
+    tables["Admissions"].insert(0, "TheatreEnd", tables["Admissions"]["AdmitDate"])
+    diagnoses = draft_of(tmp_path, tables).study.extract.events["diagnoses"]
+    assert (diagnoses.join[0].file, diagnoses.time) == ("Admissions.csv", ["stay.DischargeDate"])
+
+
+def test_dated_codes_whose_stay_cannot_be_found_are_asked_about(tmp_path, tables, hospital):
+    tables["dx"] = hospital["diagnoses"][["patient_id", "encounter_id", "date", "code"]]
+    tables["dx"].columns = ["HospNo", "SpellNo", "Date", "ICD"]
+    assert 'not_before = "FILL IN"' in draft_of(tmp_path, tables).summary
+
+
+def test_further_columns_of_codes_are_named(tmp_path, tables):
+    tables["dx"] = tables["dx"].rename(columns={"ICD Code": "ICD_1"}).assign(ICD_2="I10", ICD_3="E11.9")
+    assert "not 'ICD_2', 'ICD_3'" in draft_of(tmp_path, tables).summary
+
+
 def test_what_could_mislead_is_left_to_fill_in_and_check_repeats_it(tmp_path, tables):
     tables["dx"] = tables["dx"].rename(columns={"ICD Code": "Code"})
     tables["Demographics"] = tables["Demographics"].drop(columns="DateOfDeath")

@@ -65,7 +65,8 @@ class _Table:
         self.dates = [name for name in self.columns if guess_kind(self.head[name]) == "date" or self._one_date(name)]
         self.others = [name for name in self.columns if name not in self.dates]
         self.patient = _first(self.others, *([re.escape(_words(id))] if id else _PATIENT))
-        self.ended = _first(self.dates, _ENDED)
+        self.discharged = _first(self.dates, r".*disch.*")
+        self.ended = self.discharged or _first(self.dates, _ENDED)
         self.starts = [name for name in self.dates if not _matching([name], _ENDED, _BIRTH, _DEATH)]
 
     def _one_date(self, name: str) -> bool:
@@ -106,12 +107,14 @@ def guess_study(survey: Survey, id: str | None) -> Any:
         extract["deaths"] = dead.source().add("time", _first(dead.dates, _DEATH) or dead.dates[0])
         used.append(dead)
     events, features = tomlkit.table(is_super_table=True), tomlkit.table()
+    ended = sorted((table for table in candidates if table.ended), key=_is_no_whole_stay)
     for table in tables:
         if table not in used and table not in candidates and (role := _role_by_name(table) or _role_by_columns(table)):
-            stays = next((other for other in candidates if other.ended and _link(table, other)), None)
+            stays = next((other for other in ended if _link(table, other)), None)
             if table.patient or stays:
                 name = role if role not in events else f"{role}_{len(events) + 1}"
-                events[name] = _events(table, role, stays)
+                events[name] = _events(table, role, stays, ended)
+                survey.notes += _unread_codes(table, events[name]["code"])
                 features.update({key + name[len(role) :]: value for key, value in _features(name, role, events[name])})
                 used += [table, stays]
     if "code" in extract["decisions"]:
@@ -225,6 +228,18 @@ def _decisions(table: _Table | None, tables: list[_Table]) -> Any:
     return source
 
 
+def _is_no_whole_stay(table: _Table) -> bool:
+    """An operation ends too, but long before its stay is coded."""
+    return not (table.discharged or _matching([table.name], _DECISION_FILES[1]))
+
+
+def _unread_codes(table: _Table, code: str) -> list[str]:
+    stem = re.sub(r" \d+$", "", _words(code))
+    unread = [name for name in _matching(table.others, rf"{stem} \d+") if name != code]
+    advice = "Export a row for each code, or join them in one cell and give its separator."
+    return [f"{table.file}: only {code!r} is read, not {some_names(unread)}. {advice}"] if unread else []
+
+
 def _role_by_name(table: _Table) -> str | None:
     return next((role for role, (files, _) in _EVENTS.items() if _matching([table.name], files)), None)
 
@@ -242,7 +257,7 @@ def _link(table: _Table, stays: _Table) -> dict[str, str]:
     return {}
 
 
-def _events(table: _Table, role: str, stays: _Table | None) -> Any:
+def _events(table: _Table, role: str, stays: _Table | None, ended: list[_Table]) -> Any:
     billed = role in ("diagnoses", "procedures")
     source = table.source(stays if billed or not table.starts or not table.patient else None)
     if recorded := _first(table.starts, _RECORDED) or (table.starts[0] if len(table.starts) == 1 else None):
@@ -256,8 +271,11 @@ def _events(table: _Table, role: str, stays: _Table | None) -> Any:
         source["time"] = table.ask("when the row was recorded", table.dates)
     if billed and stays and table.starts:
         source["not_before"] = commented(f"stay.{stays.ended}", "billing codes exist only after discharge")
-    elif billed and table.ended and _matching([table.ended], ".*disch.*"):
-        source["not_before"] = commented(table.ended, "billing codes exist only after discharge")
+    elif billed and table.discharged:
+        source["not_before"] = commented(table.discharged, "billing codes exist only after discharge")
+    elif billed and table.starts and ended and (key := _first(table.others, _STAY)):
+        why = f"billing codes exist only after discharge: join {ended[0].file} on {key!r}, and name its discharge"
+        source["not_before"] = fill_in(f"{why}. If they are not billing codes, delete this line")
     if role == "drugs" and table.ended:
         source["until"] = table.ended
 
