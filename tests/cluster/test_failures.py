@@ -10,6 +10,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from cluster.cases import FITS, assert_same
+from distributed import Event
 
 from phenorisk import InputError, Runtime
 from phenorisk.errors import WorkerLostError
@@ -156,6 +157,34 @@ def test_a_worker_that_dies_in_the_middle_of_a_step_has_it_applied_once(runtime)
 
     with pytest.warns(RuntimeWarning, match="worker was lost"):
         assert cluster.execute(work, 1, runtime) == [4, 8, 12]
+
+
+def test_a_worker_that_comes_back_empty_counts_as_lost(runtime):
+    def forget(dask_worker):
+        for host in dask_worker.state.actors.values():
+            host.__init__(1)
+
+    restarts = [forget]
+
+    def work(mapper):
+        rows = cluster.hold(mapper, lambda *_: (None, 7), (None,), slices(4, 1), [0] * 4)
+        if restarts:
+            runtime.client.run(restarts.pop())
+        return rows.get_states()
+
+    with pytest.warns(RuntimeWarning, match="worker was lost"):
+        assert cluster.execute(work, 1, runtime) == [7] * 4
+
+
+def test_a_worker_that_takes_no_work_is_not_waited_for(runtime, monkeypatch):
+    monkeypatch.setattr(workers, "START_SECONDS", 0.1)
+    started, done = (Event(client=runtime.client) for _ in range(2))
+    busy = runtime.client.submit(lambda: (started.set(), done.wait(60)))
+    started.wait(60)
+    with pytest.raises(InputError, match="took no work"):
+        cluster.execute(lambda mapper: None, 1, runtime)
+    done.set()
+    busy.result(60)
 
 
 def test_dask_is_needed_only_for_a_cluster():

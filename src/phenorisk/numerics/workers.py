@@ -1,18 +1,20 @@
 """Calls to Dask workers that keep data between them. This is the only module that imports `distributed`.
 
-Each worker gets an actor. Dask never retries an actor's call, and never moves or spills its data, so a step that
-updates rows in place runs exactly once, and no row reaches a worker's disk or log.
+Each worker gets an actor, whose data Dask never moves or spills, so no row reaches a worker's disk or log. Messages are
+numbered, so a step that updates rows in place runs exactly once.
 """
 
 import gc
 import hashlib
 import pickle
 import threading
+import time
 import traceback
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from functools import cache
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +27,7 @@ try:
 except ImportError:
     raise InputError("A Dask cluster needs the dask extra: pip install 'phenorisk[dask]'") from None
 
-CONNECT_SECONDS, WAIT_SECONDS = 10, 120
+CONNECT_SECONDS, WAIT_SECONDS, START_SECONDS = 10, 120, 300
 _POLL_SECONDS, _CLEAR_SECONDS = 0.5, 5
 _CATCHING = threading.Lock()
 """Workers that share a process cannot catch warnings at the same time."""
@@ -51,6 +53,13 @@ def _source_digest() -> str:
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
 
 
+def _thread_counts(client: Client) -> dict[str, int]:
+    try:
+        return client.nthreads(callback_timeout=WAIT_SECONDS)
+    except OSError as error:  # a timeout is one too
+        raise WorkerLostError from error
+
+
 def _open_host(n_threads: int, digest: str) -> "Host":
     if digest != _source_digest():
         raise InputError("it has another version")
@@ -61,10 +70,13 @@ class Host:
     """One worker's side of one fit."""
 
     def __init__(self, n_threads: int) -> None:
-        self._n_threads, self._held = n_threads, dict[Any, Any]()
+        self._n_threads, self._held, self._n_messages = n_threads, dict[Any, Any](), 0
 
-    def obey(self, message: bytes) -> bytes:
+    def obey(self, message: bytes, number: int) -> bytes:
         """Answers with the last order's result or an error, and any warnings."""
+        self._n_messages += 1
+        if number != self._n_messages:  # Dask gives a worker that restarts at the same address a new, empty host.
+            return pack((None, pack(WorkerLostError()), []))
         result, failure = None, None
         with _CATCHING, warnings.catch_warnings(record=True, action="always") as caught:
             try:
@@ -91,14 +103,15 @@ class Workers:
             client.wait_for_workers(1, WAIT_SECONDS)
         except TimeoutError:
             raise InputError(f"The Dask cluster has had no worker for {WAIT_SECONDS} s. Start one.") from None
-        self._client, sizes = client, client.nthreads()
+        self._client, sizes = client, _thread_counts(client)
         self.n_threads = sum(sizes.values())
         self._leases = {
-            address: client.submit(_open_host, count, _source_digest(), actor=True, workers=[address])
-            for address, count in sizes.items()
+            address: client.submit(_open_host, size, _source_digest(), actor=True, workers=[address])
+            for address, size in sizes.items()
         }
         with client.as_current():
             self._hosts = [Actor(Host, address, lease.key) for address, lease in self._leases.items()]
+        self._numbers = [count(1) for _ in sizes]
         self.later: list[list[Order]] = [[] for _ in sizes]
         """Orders that go with each worker's next message."""
 
@@ -107,7 +120,14 @@ class Workers:
 
     def wait_until_ready(self) -> None:
         for address, lease in self._leases.items():
-            if error := self._patiently(lease.exception):
+            try:
+                error = self._patiently(lease.exception, START_SECONDS)
+            except TimeoutError:
+                raise InputError(
+                    f"The Dask worker {address} took no work for {START_SECONDS} s. It may be busy, or paused for lack "
+                    "of memory. Free it, or stop it."
+                ) from None
+            if error:
                 raise InputError(
                     f"The Dask worker {address} cannot run this phenorisk ({error}). Install the same there."
                 )
@@ -119,7 +139,7 @@ class Workers:
             messages = {worker: self._message(worker, order) for worker, order in orders.items()}
             self._results(replies)
             try:
-                replies = [self._hosts[worker].obey(message) for worker, message in messages.items()]
+                replies = [self._hosts[w].obey(message, next(self._numbers[w])) for w, message in messages.items()]
             except RuntimeError as error:
                 raise WorkerLostError from error
         return self._results(replies)
@@ -131,7 +151,9 @@ class Workers:
             for reply in [host.clear() for host, lease in alive if lease.status == "finished"]:
                 reply.result(_CLEAR_SECONDS)
         if self._client.status == "running":
-            self._client.cancel(list(self._leases.values()))
+            with suppress(OSError):
+                leases = list(self._leases.values())
+                self._client.sync(self._client.cancel, leases, callback_timeout=_CLEAR_SECONDS)
 
     def _message(self, worker: int, order: Order) -> bytes:
         earlier, self.later[worker] = self.later[worker], []
@@ -148,13 +170,21 @@ class Workers:
             results.append(result)
         return results
 
-    def _patiently(self, wait: Callable[[float], Any]) -> Any:
-        """Dask would wait for ever for a lost worker to come back."""
+    def _patiently(self, wait: Callable[[float], Any], seconds: float = float("inf")) -> Any:
+        """Dask would wait for ever for a lost worker to come back. A step itself may take any time."""
+        deadline = time.monotonic() + seconds
         while True:
             try:
                 return wait(_POLL_SECONDS)
             except TimeoutError:
-                if self._client.status != "running" or self._leases.keys() - self._client.nthreads().keys():
+                if self._has_lost_one():
                     raise WorkerLostError from None
+                if time.monotonic() > deadline:
+                    raise
             except OSError as error:
                 raise WorkerLostError from error
+
+    def _has_lost_one(self) -> bool:
+        if self._client.status != "running" or any(lease.status == "lost" for lease in self._leases.values()):
+            return True
+        return bool(self._leases.keys() - _thread_counts(self._client).keys())
