@@ -25,6 +25,7 @@ from phenorisk.tables.files import format_of, read_table, reading
 from phenorisk.tables.findings import Findings
 from phenorisk.tables.frames import find_column, require_distinct
 from phenorisk.tables.grid import find_table
+from phenorisk.tables.offline import OFFLINE
 
 _MB_FOR_A_THREAD = 150
 _MIXED = "VARCHAR OF NUMBERS"
@@ -36,8 +37,7 @@ def open_files(extract: Extract, folder: Path, findings: Findings) -> Iterator["
     """Staged rows and spills are patients' data, so they live in a folder that only its owner can read."""
     with tempfile.TemporaryDirectory(prefix="phenorisk-") as private:
         config: dict[str, Any] = {
-            "autoinstall_known_extensions": False,
-            "autoload_known_extensions": False,
+            **OFFLINE,
             "memory_limit": f"{extract.memory_mb}MB",
             "threads": max(1, min(os.cpu_count() or 1, extract.memory_mb // _MB_FOR_A_THREAD)),
             "temp_directory": str(Path(private, "spill")),

@@ -18,6 +18,7 @@ import pandas as pd
 from phenorisk.errors import InputError
 from phenorisk.tables import match_columns, to_numbers
 from phenorisk.tables.cells import factorize, holds_numbers
+from phenorisk.tables.offline import OFFLINE
 
 MAX_LENGTH = 10_000
 
@@ -114,8 +115,7 @@ def _sandbox() -> duckdb.DuckDBPyConnection:
     return duckdb.connect(
         config={
             "enable_external_access": False,
-            "autoinstall_known_extensions": False,
-            "autoload_known_extensions": False,
+            **OFFLINE,
             "default_collation": "nocase",
             "lock_configuration": True,
         }

@@ -19,6 +19,7 @@ from phenorisk.tables.delimited import read_delimited
 from phenorisk.tables.grid import frame_from_rows
 from phenorisk.tables.limits import require_shape_within, require_within
 from phenorisk.tables.marks import settle_decimal_marks
+from phenorisk.tables.offline import OFFLINE
 
 _UNSUPPORTED = (
     *(".zip", ".tar", ".bz2", ".xz", ".zst", ".parquet", ".xlsx"),
@@ -79,9 +80,8 @@ def _import_extra(module: str, extra: str, path: Path) -> ModuleType:
 def _read_parquet(path: Path) -> pd.DataFrame:
     import duckdb
 
-    offline: dict[str, Any] = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
     try:
-        with duckdb.connect(config=offline) as connection:
+        with duckdb.connect(config=OFFLINE) as connection:
             # Without these, DuckDB reads * and [ as a pattern, and a folder named site=1 as one more column.
             table = connection.read_parquet(glob.escape(str(path.resolve())), hive_partitioning=False)
             require_shape_within(path, *table.shape)

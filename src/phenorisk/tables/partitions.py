@@ -13,6 +13,7 @@ import pandas as pd
 
 from phenorisk.errors import InputError, some_names
 from phenorisk.tables.frames import match_columns
+from phenorisk.tables.offline import OFFLINE
 
 MAX_ROWS = 200_000_000
 _PLACE = "place of the row among those asked for"
@@ -112,9 +113,8 @@ def _connection() -> Iterator[Any]:
     import duckdb
 
     # With no temporary folder, no row is spilled to disk.
-    settings = {"autoinstall_known_extensions": False, "autoload_known_extensions": False, "temp_directory": ""}
     try:
-        with duckdb.connect(config=dict[str, Any](settings)) as connection:
+        with duckdb.connect(config=OFFLINE | {"temp_directory": ""}) as connection:
             yield connection
     except duckdb.Error as error:
         reason = str(error).partition("\n")[0]
