@@ -56,7 +56,7 @@ def test_the_command_line_reports_subgroups_of_units(folder, monkeypatch, capsys
 
 def test_only_training_patients_are_fitted_and_no_subgroups_is_an_answer(folder):
     analysis, cohort = analyse(study(folder, 'covariates = ["z1", "z2", "z3"]\nn_splits = 0'))
-    assert analysis.model.overall_["rows"].item() == len(cohort.train)
+    assert analysis.model.overall_["rows"].item() == 5 * round(len(cohort.train) / 5)
     assert analysis.section.headline.startswith("No reliable subgroups")
     assert len(analysis.section.tables["subgroup_ranking"]) == 3
 

@@ -56,7 +56,7 @@ def test_the_command_line_runs_on_files_with_no_outcome(folder, monkeypatch, cap
     monkeypatch.setattr(sys, "argv", ["phenorisk", "run", str(folder / "study.toml"), "-o", str(folder / "out")])
     with pytest.raises(SystemExit, match="0"):
         cli.main()
-    assert "labs, genes: 1. Those shared between views: 1" in capsys.readouterr().out
+    assert "labs, genes) show 1 factor, with 1 shared between views" in capsys.readouterr().out
     tables = {path.stem: pd.read_csv(path) for path in (folder / "out/tables").iterdir()}
     assert set(tables) == {"view_factors", "view_loadings", "view_top_features"}
     assert f"'{MARKUP}" in set(tables["view_loadings"]["column"]) and (tables["view_factors"]["recurrence"] == 1).all()
@@ -79,7 +79,7 @@ def test_with_an_outcome_only_training_patients_are_fitted(folder, section):
     result = run_study(folder / "study.toml", folder / "out")
     cohort = plan_study(read_study(folder / "study.toml"), folder / "study.toml")[1]
     mean = result.sections["factors"].schemas_["vitals"].columns[0].mean
-    assert mean == pytest.approx(cohort.table["v0"].iloc[cohort.train].astype(float).mean())
+    assert mean == round(cohort.table["v0"].iloc[cohort.train].astype(float).mean(), 2)
     assert pd.read_csv(folder / "out/tables/view_factor_outcomes.csv")["low"].item() > 0.2
     assert "Factors and died" in (folder / "out/report.html").read_text()
     assert section == GROUPS or any("whom the study's table lacks" in warning for warning in result.warnings)

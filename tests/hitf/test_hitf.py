@@ -293,12 +293,18 @@ def test_a_saved_model_gives_the_same_answers(views, tmp_path):
     assert loaded.get_params() == model.get_params()
     for read in (
         lambda m: m.transform(views),
-        lambda m: m.attribute(views),
-        lambda m: m.phenotypes(),
+        lambda m: m.phenotypes().drop(columns="prevalence"),
         lambda m: m.rank_search_,
-        *(lambda m, method=method: m.correspondence(method=method) for method in ("adjusted", "paper", "posterior")),
+        lambda m: m.correspondence(method="paper"),
     ):
         pd.testing.assert_frame_equal(read(loaded), read(model))
+    np.testing.assert_allclose(loaded.phenotypes()["prevalence"], model.phenotypes()["prevalence"], atol=2 / 400)
+    both = model.links().merge(loaded.links(), "left", ["source", "target"], suffixes=("", "_saved"))
+    large = ~both[["both", "source_only", "target_only", "neither"]].isin(range(1, 11)).any(axis=1)
+    assert 0 < large.mean() < 1
+    np.testing.assert_allclose(both["strength_saved"][large], both["strength"][large], rtol=0.05)
+    likeliest = [m.attribute(views).groupby(["patient", "target"])["source"].first() for m in (loaded, model)]
+    assert (likeliest[0] == likeliest[1]).mean() > 0.8  # Few patients lack some of these drugs, so their links go.
 
 
 def test_a_model_file_has_no_patient_rare_item_or_small_count(views, tmp_path):
@@ -312,6 +318,22 @@ def test_a_model_file_has_no_patient_rare_item_or_small_count(views, tmp_path):
     cells = ["both", "source_only", "target_only", "neither"]
     assert model.links().query("source == 'uncommon'")[cells].isin(range(1, 11)).any(axis=None)
     assert not load(tmp_path / "model").links()[cells].isin(range(1, 11)).any(axis=None)
+
+
+@pytest.mark.parametrize("shared", [(6, 7), (54, 55)])
+def test_a_small_count_cannot_be_worked_out_from_a_saved_models_links(shared):
+    """With one diagnosis each, a drug's total less its other pairs is the hidden pair."""
+    rows, found = np.arange(900), []
+    for both in shared:
+        diagnoses = pd.DataFrame({"a": rows < 60, "b": (rows >= 60) & (rows < 500), "c": rows >= 500})
+        drugs = pd.DataFrame({"x": (rows < both) | (rows >= 870 - 1), "y": (rows >= 60) & (rows < 400)})
+        drugs["x"] |= (rows == 868) & (both == shared[0])
+        model = HITF(n_components=2, n_starts=1, n_jobs=1, random_state=0).fit({"dx": diagnoses, "rx": drugs})
+        assert model.correspondence().loc["a", "x"] > 0
+        saved = model.as_saved()
+        found.append(saved.correspondence().loc["a", "x"])
+        assert not (saved.links()[["both", "source_only", "target_only", "neither"]] % 5 > 0).any(axis=None)
+    assert found[0] == found[1] and (found[0] > 0) == (shared[0] > 10)
 
 
 def test_rare_items_are_counted_in_patients_not_rows(views):

@@ -1,11 +1,12 @@
 import json
 import sys
+import warnings
 
 import numpy as np
 import pandas as pd
 import pytest
 
-from phenorisk import HITF, InputError, cli, load
+from phenorisk import HITF, InputError, InputWarning, cli, load
 from phenorisk.report.phenotypes import OUTCOME_COLUMNS, phenotype_section
 from phenorisk.simulate import simulate_phenotypes
 from phenorisk.study import check_study, init_study, run_study, score_table
@@ -57,7 +58,7 @@ def test_the_command_line_runs_a_study_with_no_outcome(folder, monkeypatch, caps
     monkeypatch.setattr(sys, "argv", ["phenorisk", "run", str(folder / "study.toml"), "-o", str(folder / "out")])
     with pytest.raises(SystemExit, match="0"):
         cli.main()
-    assert "Phenotypes found" in capsys.readouterr().out
+    assert "The records of about" in capsys.readouterr().out
     tables = {path.stem: pd.read_csv(path, dtype={"source": str}) for path in (folder / "out/tables").iterdir()}
     assert set(tables) == {"phenotypes", "phenotype_items", "phenotype_ranks", "links"}
     assert tables["links"]["patients"].min() > 10
@@ -101,8 +102,10 @@ def test_outcome_rates_come_from_the_saved_model_and_unlisted_patients_are_noted
     _, cohort, _ = plan_study(read_study(path), path)
     with (with_outcome / "rx.csv").open("a") as file:
         file.writelines(f"{cohort.table['patient'].iloc[cohort.train].min()},{drug},3000\n" for drug in (0, 5, 9))
-    result = run_study(path, with_outcome / "out")
+    with warnings.catch_warnings(action="error", category=InputWarning):
+        result = run_study(path, with_outcome / "out")
     assert result.sections["phenotypes"].personal_
+    assert any("are not saved: phenotype_" in warning for warning in result.warnings)
     assert any("No list has a row for 30 patients" in warning for warning in result.warnings)
     rates = pd.read_csv(with_outcome / "out/tables/phenotype_outcomes.csv")
     assert list(rates["phenotype"]) == list(load(with_outcome / "out/phenotypes.phenorisk").get_feature_names_out())

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from benchmarks.report_speed import NOISE, make_content, make_rows
 from phenorisk.evaluation import Leak, evaluate
 from phenorisk.report import ReportContent, write_csv, write_report
+from phenorisk.report.wording import lead_interval
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -57,7 +58,7 @@ def test_the_page_opens_with_the_answer_and_agrees_with_the_files(tmp_path):
     shares = both.set_index(keys)["estimate"].sort_index()["stated", :, "any outcome", "sensitivity"]
     assert re.findall(r"\d+%", summary["answer"])[:3] == ["10%", f"{shares['HIFM']:.0%}", f"{shares['Hand rule']:.0%}"]
     assert "The model does clearly better than the hand rule" in summary["answer"]
-    assert re.search(r"\d+%( or more)? for death \(\d+% or less\)", first_screen(tmp_path))
+    assert "the model does clearly better than the hand rule for complication and death." in first_screen(tmp_path)
     table = pd.read_csv(tmp_path / "tables" / "metrics.csv").query("population == 'overall'")
     np.testing.assert_allclose(table["estimate"], content.evaluation.metrics["estimate"][table.index], rtol=5e-4)
     order = ["cohort", "referral", "performance", "associations", "model_factors", "map", "fit", "limits", "record"]
@@ -78,6 +79,14 @@ def test_the_first_screen_says_who_beats_the_model(tmp_path):
     assert "“Gradient boosting” reaches more than the model does, for death" in text
     assert "“Penalised regression” predicts better than the model for death (AUROC" in text
     assert "too extreme for death" in text
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "better", "text"),
+    [(0, 15, "model", "over 0 to 15"), (-5, 0, "rival", "\N{MINUS SIGN}5 to under 0"), (0, 5, "neither", "0 to 5")],
+)
+def test_a_clear_leads_rounded_interval_does_not_seem_to_include_zero(low, high, better, text):
+    assert lead_interval(pd.Series({"low": low, "high": high, "better": better})) == text
 
 
 def test_a_list_of_a_few_patients_gets_no_count_and_no_verdict(tmp_path):

@@ -13,10 +13,10 @@ from scipy.optimize import Bounds, LinearConstraint, milp
 
 from benchmarks.report_speed import make_content, make_rows
 from phenorisk.evaluation import compare_referral
+from phenorisk.numerics.counts import with_counts_rounded
 from phenorisk.report.characteristics import characteristics
 from phenorisk.report.population_map import population_map
 from phenorisk.report.privacy import _safe_flow, publish
-from phenorisk.report.rounding import with_counts_rounded
 from phenorisk.report.safe_referral import safe_referral
 from phenorisk.tables import Schema
 

@@ -8,6 +8,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from phenorisk.models.settings import storable
+from phenorisk.numerics.counts import with_counts_rounded
 from phenorisk.storage import ModelFile, write_model
 
 Parts = tuple[dict[str, Any], dict[str, Any]]
@@ -30,6 +31,8 @@ class Estimator(BaseEstimator, Generic[Fitted]):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a file that `phenorisk.load` reads. It holds no patient's row, id or scores."""
         metadata, arrays = self._to_parts()
+        if "notes" in metadata:
+            metadata["notes"] = list(map(with_counts_rounded, metadata["notes"]))
         write_model(path, ModelFile(self._kind, {"settings": storable(self.get_params())} | metadata, arrays))
 
     def _to_parts(self) -> Parts:

@@ -4,6 +4,7 @@ import warnings
 from dataclasses import replace
 from functools import partial
 from hashlib import sha256
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -16,9 +17,11 @@ from phenorisk.numerics.cluster import hold_each
 from phenorisk.numerics.runtime import Mapper, slices
 from phenorisk.tables import Column, Partitions, Schema, to_labels, to_numbers
 from phenorisk.tables.cells import FLAG_WORDS, level_key
+from phenorisk.tables.columns import OTHER
 from phenorisk.tables.frames import require_distinct
 
 _STRIP_CELLS = 10_000_000
+_GLANCE = 4096
 
 
 def learn_columns(
@@ -37,8 +40,48 @@ def learn_columns(
         elif outcomes:
             raise InputError(f"Outcome {column.name!r} varies in {SMALL_COUNT} patients or fewer: too few to model.")
         else:
-            notes.append(f"{column.name}: left out, because it varies in {SMALL_COUNT} patients or fewer.")
-    return Schema(tuple(columns), tuple(notes))
+            notes.append(_left_out(column))
+    schema = Schema(tuple(columns), tuple(notes))
+    return schema if outcomes else without_rare_flags(schema, frame, patients)
+
+
+def without_rare_flags(schema: Schema, frame: pd.DataFrame, patients: np.ndarray | None) -> Schema:
+    """A flag's intercept gives its count away, and if few patients have it, its other parameters describe them."""
+    rare = [column for column in schema.columns if column.kind == "binary" or OTHER in column.levels]
+    for rows in (slice(_GLANCE), slice(None)):  # The first rows clear most columns.
+        if not rare:
+            return schema
+        doubtful = Schema(tuple(rare))
+        lasts = np.cumsum([len(column.flag_names) for column in rare]) - 1  # `OTHER` is the last level.
+        flags, own = doubtful.encode(frame.iloc[rows]).flags[:, lasts], None if patients is None else patients[rows]
+        rare = list(compress(rare, _are_few(flags == 0, own) | _are_few(flags == 1, own)))
+    columns, notes = {column.name: column for column in schema.columns}, list(schema.notes)
+    for column in rare:
+        if len(column.levels) > 2:
+            columns[column.name] = replace(column, levels=column.levels[:-1])
+            notes.append(f"{column.name}: {OTHER} has {SMALL_COUNT} patients or fewer, so it counts as missing.")
+        else:
+            del columns[column.name]
+            notes.append(_left_out(column))
+    return Schema(tuple(columns.values()), tuple(notes))
+
+
+def _are_few(marks: np.ndarray, patients: np.ndarray | None) -> np.ndarray:
+    counts = marks.sum(axis=0)
+    if patients is not None:
+        for j in np.flatnonzero(counts <= SMALL_COUNT * np.unique(patients, return_counts=True)[1].max()):
+            counts[j] = len(np.unique(patients[marks[:, j]]))
+    return counts <= SMALL_COUNT
+
+
+def _left_out(column: Column) -> str:
+    return f"{column.name}: left out, because it varies in {SMALL_COUNT} patients or fewer."
+
+
+def with_moments(column: Column, mean: float, scale: float, digits: int) -> Column:
+    """To that many digits of the scale. An exact mean is a fraction whose denominator counts the known values."""
+    scale = float(f"{scale:.{digits}g}")
+    return replace(column, mean=round(mean, digits - 1 - int(np.floor(np.log10(scale)))), scale=scale)
 
 
 def learn_predictors(
@@ -92,8 +135,7 @@ def _rescaled(column: Column, values: np.ndarray, patients: np.ndarray | None) -
     few = min(SMALL_COUNT, varies.sum() // 4)
     low, high = ordered[few], ordered[-1 - few]
     tamed = ordered.clip(2 * low - high, 2 * high - low)
-    scale = float(f"{tamed.std():.2g}")
-    return replace(column, mean=round(float(tamed.mean()), 1 - int(np.floor(np.log10(scale)))), scale=scale)
+    return with_moments(column, float(tamed.mean()), float(tamed.std()), 2)
 
 
 def _with_shared_levels(column: Column, cells: pd.Series, patients: np.ndarray) -> Column | None:

@@ -9,7 +9,8 @@ from phenorisk.errors import SMALL_COUNT
 from phenorisk.evaluation import OVERALL
 from phenorisk.evaluation.drift import UNSEEN, read_values
 from phenorisk.evaluation.inputs import population_labels
-from phenorisk.report.rounding import ALL_BUT_FEW, FEW, HIDDEN, MOST_FEW, part_status, parts_to_step, rounded, to_step
+from phenorisk.numerics.counts import to_step
+from phenorisk.report.rounding import ALL_BUT_FEW, FEW, HIDDEN, MOST_FEW, part_status, parts_to_step, rounded
 from phenorisk.tables import Column, Schema, match_columns
 from phenorisk.tables.columns import OTHER
 

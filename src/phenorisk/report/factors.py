@@ -14,6 +14,7 @@ from phenorisk.models.gfa.results import AT_CAP, CLEARLY_ON, LONE_FACTORS
 from phenorisk.plots import plot_activity, plot_top_features, plot_variance_explained
 from phenorisk.report.content import Section
 from phenorisk.report.rounding import HIDDEN, rounded
+from phenorisk.report.wording import counted
 
 _N_FEATURES, _N_NAMED, _N_LISTED, _N_DETAILED = 20, 3, 10, 4
 _MOST_RESTARTS = 0.75
@@ -58,9 +59,9 @@ def factor_section(model: GFA, held_out: tuple[pd.DataFrame, pd.DataFrame] | Non
 
 def _headline(model: GFA) -> str:
     shared, views = ((model.activity_ > CLEARLY_ON).sum() > 1).sum(), ", ".join(model.schemas_)
-    text = f"Factors found in the views {views}: {model.n_components_}. Those shared between views: {shared}."
+    text = f"The views ({views}) show {counted(model.n_components_, 'factor')}, with {shared} shared between views."
     if model.recurrence_.notna().any():
-        text += f" Those that recur from other starts: {(model.recurrence_ >= _MOST_RESTARTS).sum()}."
+        text += f" Fits from other starts find {(model.recurrence_ >= _MOST_RESTARTS).sum()} of them again."
     if AT_CAP in model.notes_:
         text += f" {AT_CAP}"
     return text if model.converged_ else f"{text} {model.verdict_}"

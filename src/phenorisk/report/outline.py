@@ -4,6 +4,7 @@ from dataclasses import asdict
 
 import pandas as pd
 
+from phenorisk.numerics.counts import with_counts_rounded
 from phenorisk.report.checklist import checklist
 from phenorisk.report.cohort import cohort_section
 from phenorisk.report.content import ReportContent, Section
@@ -13,7 +14,6 @@ from phenorisk.report.performance import performance_section
 from phenorisk.report.privacy import Published
 from phenorisk.report.referral import referral_section
 from phenorisk.report.referral_opening import referral_opening
-from phenorisk.report.rounding import with_counts_rounded
 
 _MANY_EVENTS = 100
 

@@ -11,10 +11,10 @@ from markupsafe import Markup
 from matplotlib.figure import Figure
 
 from phenorisk.errors import SMALL_COUNT
+from phenorisk.numerics.counts import STEP
 from phenorisk.report import wording
 from phenorisk.report.content import ReportContent, Section
 from phenorisk.report.opening import Opening
-from phenorisk.report.rounding import STEP
 
 _SVG_SETTINGS: dict[Any, Any] = {
     "svg.fonttype": "none",
@@ -34,6 +34,7 @@ def render_page(content: ReportContent, opening: Opening, sections: list[Section
     environment.filters.update(
         number=wording.number,
         interval=wording.interval,
+        lead_interval=wording.lead_interval,
         percent=wording.percent,
         reach=wording.reach,
         group_name=wording.group_name,

@@ -10,9 +10,11 @@ import pandas as pd
 from phenorisk.errors import SMALL_COUNT
 from phenorisk.evaluation.resampling import ratio
 from phenorisk.models.hitf.estimator import HITF
+from phenorisk.numerics.counts import to_step
 from phenorisk.plots.phenotypes import plot_links, plot_phenotypes
 from phenorisk.report.content import Section
-from phenorisk.report.rounding import HIDDEN, MOST_FEW, parts_to_step, rounded, to_step
+from phenorisk.report.rounding import HIDDEN, MOST_FEW, parts_to_step, rounded
+from phenorisk.report.wording import counted
 
 OUTCOME_COLUMNS = ["outcome", "binary", "phenotype", "n_with", "sum_with", "n_without", "sum_without"]
 
@@ -60,9 +62,10 @@ def phenotype_section(model: HITF, pairs: Sequence[Sequence[str]], by_outcome: p
 def _headline(phenotypes: pd.DataFrame, model: HITF) -> str:
     # The exact total, beside the cohort's, would tell how few patients have no list.
     about = max(50, 50 * round(model.n_rows_ / 50))
-    text = f"Phenotypes found in the {' and '.join(model.kinds_)} of about {about:,} patients: {len(phenotypes)}."
+    found = counted(len(phenotypes), "phenotype")
+    text = f"The records of about {about:,} patients ({', '.join(model.kinds_)}) show {found}."
     if phenotypes["stability"].notna().all():
-        text += f" Those that recur from other random starts: {(phenotypes['stability'] >= _STABLE).sum()}."
+        text += f" Fits from other random starts find {(phenotypes['stability'] >= _STABLE).sum()} of them again."
     return text if model.converged_ else f"{text} {model.verdict_}"
 
 

@@ -13,9 +13,10 @@ from phenorisk.errors import SMALL_COUNT
 from phenorisk.evaluation import OVERALL, Evaluation
 from phenorisk.evaluation.curves import COUNT_COLUMNS
 from phenorisk.evaluation.inputs import population_labels
+from phenorisk.numerics.counts import to_step
 from phenorisk.report.content import ReportContent
 from phenorisk.report.hiding import GROUP, Groups, is_among, masked, to_hide
-from phenorisk.report.rounding import HIDDEN, MOST_FEW, rounded, to_step
+from phenorisk.report.rounding import HIDDEN, MOST_FEW, rounded
 from phenorisk.report.safe_curves import safe_curves
 from phenorisk.report.safe_groups import group_curves, safe_audits
 from phenorisk.report.safe_referral import SafeReferral, safe_referral

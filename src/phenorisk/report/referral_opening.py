@@ -6,11 +6,12 @@ from typing import Any
 import pandas as pd
 
 from phenorisk.evaluation.referral import AGE, ANY, RANDOM, RULE, RULE_AND_MODEL, ReferralComparison
+from phenorisk.numerics.counts import STEP, to_step
 from phenorisk.report.content import ReportContent
 from phenorisk.report.opening import TESTED_ON, Bar, Opening
-from phenorisk.report.rounding import ALL_BUT_FEW, FEW, HIDDEN, MOST_FEW, to_step
+from phenorisk.report.rounding import ALL_BUT_FEW, FEW, HIDDEN, MOST_FEW
 from phenorisk.report.safe_referral import SafeReferral
-from phenorisk.report.wording import LONGEST_LIST, listed, number, percent, reach
+from phenorisk.report.wording import LONGEST_LIST, lead_interval, listed, named_or_counted, percent, reach
 
 _IN_WORDS = {RULE: "the hand rule", AGE: "age alone", RANDOM: "a lottery"}
 
@@ -44,31 +45,21 @@ def referral_opening(content: ReportContent, referral: SafeReferral, general: Op
     rows, gaps = stated(referral.metrics), stated(referral.differences)
     totals = referral.totals.set_index("outcome")["events"].dropna()
     model, rival = comparison.strategies[0], comparator(comparison.strategies)
-    shares = {
-        name: [reach(rows[name, who, "sensitivity"], totals[name]) for who in (model, rival)] for name in totals.index
-    }
-    telling = {
-        name: pair
-        for name, pair in shares.items()
-        if HIDDEN not in pair and (pair[0] != pair[1] or not rows[name, model, "events"].status)
-    }
+    own, theirs = (reach(rows[outcome, who, "sensitivity"], totals[outcome]) for who in (model, rival))
     among = f" from the population “{terms['Among']}”" if "Among" in terms else ""
     clinic, other = f"If the clinic sees {capacity_words(comparison)}{among}", _IN_WORDS[rival]
     verdict = _lead(gaps[outcome, rival, "events"], other) + _ties(
         [gaps[outcome, name, "events"] for name in content.models[1:]]
     )
-    if outcome not in telling:
+    if HIDDEN in (own, theirs) or (own == theirs and rows[outcome, model, "events"].status):
         return replace(general, findings=[f"{clinic}, the lists' counts are too small to show. {verdict}"])
 
-    own, theirs = telling.pop(outcome)
     had, fully = ("an event", _event_words(referral)) if outcome == ANY else (f"the outcome “{outcome}”",) * 2
     size = f"about {rows[outcome, model, 'events'].referred:,} of {referral.totals['rows'].iloc[0]:,} patients"
     if comparison.totals.set_index("outcome")["unknown"][outcome] > MOST_FEW:
         size += "; those with an unknown outcome take a slot, but are not counted"
     labels = {name: f"{name} (another model)" for name in content.models}
-    labels |= {model: f"The model ({model})", RULE_AND_MODEL: "Hand rule, ranked by the model"}
-    rule = f"The hand rule is “{terms['Hand rule']}”." if "Hand rule" in terms else ""
-    parts = ", ".join(f"{pair[0]} for {name} ({pair[1]})" for name, pair in telling.items())
+    labels |= {model: f"The model ({model})", RULE_AND_MODEL: "Hand rule, then the model"}
     return Opening(
         [
             f"{clinic}, the model's list holds {own} of those who later had {had}. "
@@ -80,11 +71,25 @@ def referral_opening(content: ReportContent, referral: SafeReferral, general: Op
             _bar(labels.get(name, name), rows[outcome, name, "sensitivity"], totals[outcome], name == model)
             for name in comparison.strategies
         ],
-        f"Each list has {size}. Thin lines are 95% intervals. {TESTED_ON[content.design]} These are events among "
-        f"those referred: whether a referral changes the outcome is not known. {rule}",
+        f"Each list has {size}. Counts are rounded to {STEP}, and thin lines are 95% intervals. "
+        f"{TESTED_ON[content.design]} Whether a referral changes the outcome is not known.",
         general.cautions,
-        [f"By outcome, the model's list holds {parts}. In brackets: {other}."] * (0 < len(parts) <= 2 * LONGEST_LIST),
+        _by_outcome([gaps[name, rival, "events"] for name in totals.index if name != outcome], other),
     )
+
+
+def _by_outcome(gaps: list[Any], rival: str) -> list[str]:
+    verdicts = {
+        "model": f"Outcome by outcome, the model does clearly better than {rival} for {{}}.",
+        "neither": f"For {{}}, the gap from {rival} could be chance.",
+    }  # A rival's wins are among the cautions.
+    names = {verdict: [gap.outcome for gap in gaps if gap.better == verdict] for verdict in verdicts}
+    sentences = [verdicts[verdict].format(_some(own)) for verdict, own in names.items() if own]
+    return [" ".join(sentences)] * bool(sentences)
+
+
+def _some(outcomes: list[str]) -> str:
+    return listed(outcomes) if len(listed(outcomes)) <= LONGEST_LIST else named_or_counted(outcomes, "outcomes")
 
 
 def _event_words(referral: SafeReferral) -> str:
@@ -110,9 +115,8 @@ def _lead(gap: Any, rival: str) -> str:
     text = f"{verdict} {rival}" if verdict else f"The gap from {rival} could be chance"
     if gap.status or pd.isna(gap.low) or not gap.estimate:
         return f"{text}."
-    low, high = sorted(round(end if gap.estimate > 0 else -end) for end in (gap.low, gap.high))
     size = f"about {abs(gap.estimate):,.0f} {'more' if gap.estimate > 0 else 'fewer'} of them are on its list"
-    return f"{text}: {size} (95% interval {number(low, 'events')} to {number(high, 'events')})."
+    return f"{text}: {size} (95% interval {lead_interval(gap, 1 if gap.estimate > 0 else -1)})."
 
 
 def _ties(gaps: list[Any]) -> str:

@@ -3,29 +3,19 @@
 What is hidden here depends on the rounded counts alone, so a gap tells no more than the rounded count would.
 """
 
-import re
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from phenorisk.errors import SMALL_COUNT
+from phenorisk.numerics.counts import STEP, to_step
 
-STEP = 5
 HIDDEN = "hidden"
 FEW = "a few"
 ALL_BUT_FEW = "all but a few"
 MOST_FEW = SMALL_COUNT + STEP // 2
 """The largest count that rounding could confuse with a small one."""
-
-
-def to_step(counts: Any) -> Any:
-    return STEP * np.floor(counts / STEP + 0.5)
-
-
-def to_safe_step(counts: Any) -> Any:
-    """For counts that are on show, being none or over ten: 11 and 12 go up, so as not to read as 10."""
-    return np.maximum(to_step(counts), (SMALL_COUNT + STEP) * (counts > 0))
 
 
 def parts_to_step(parts: Any, running: Any) -> Any:
@@ -49,16 +39,6 @@ def recentred(table: pd.DataFrame, estimate: Any, per_event: Any) -> pd.DataFram
         np.ceil(np.round(gap / step, 9)).clip(lower=0) for gap in (estimate - table["low"], table["high"] - estimate)
     )
     return table.assign(estimate=estimate, low=estimate - step * below, high=estimate + step * above)
-
-
-def with_counts_rounded(note: str) -> str:
-    """A note's counts of rows or patients, as two of them may differ by a few."""
-
-    def about(match: re.Match[str]) -> str:
-        count = int(match[0].replace(",", ""))
-        return match[0] if count <= SMALL_COUNT else f"about {to_safe_step(count):,.0f}"
-
-    return re.sub(r"\b\d[\d,]*(?= (rows|patients|decisions)\b)", about, note)
 
 
 def rounded(table: pd.DataFrame, digits: int = 4) -> pd.DataFrame:

@@ -7,8 +7,9 @@ from phenorisk.errors import SMALL_COUNT
 from phenorisk.evaluation import OVERALL, Evaluation
 from phenorisk.evaluation.comparison import TREAT_NONE
 from phenorisk.evaluation.curves import COUNT_COLUMNS
+from phenorisk.numerics.counts import to_step
 from phenorisk.report.hiding import GROUP, INTERVAL, is_among, masked, to_hide
-from phenorisk.report.rounding import HIDDEN, MOST_FEW, parts_to_step, recentred, rounded, to_step
+from phenorisk.report.rounding import HIDDEN, MOST_FEW, parts_to_step, recentred, rounded
 
 _CLASSES = ["events", "non_events"]
 

@@ -7,16 +7,9 @@ import pandas as pd
 
 from phenorisk.errors import SMALL_COUNT
 from phenorisk.evaluation.referral import RANDOM, RULE, ReferralComparison
+from phenorisk.numerics.counts import to_step
 from phenorisk.report.hiding import INTERVAL
-from phenorisk.report.rounding import (
-    HIDDEN,
-    MOST_FEW,
-    part_status,
-    parts_to_step,
-    recentred,
-    rounded,
-    to_step,
-)
+from phenorisk.report.rounding import HIDDEN, MOST_FEW, part_status, parts_to_step, recentred, rounded
 
 _POINT = ["scenario", "capacity", "outcome"]
 _LIST = [*_POINT, "strategy"]

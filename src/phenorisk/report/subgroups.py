@@ -9,7 +9,7 @@ from phenorisk.models.fusion.estimator import FusedLogistic
 from phenorisk.models.fusion.results import Stability
 from phenorisk.plots.subgroups import plot_forest, plot_fusion_path
 from phenorisk.report.content import Section
-from phenorisk.report.rounding import HIDDEN, rounded, to_safe_step
+from phenorisk.report.rounding import HIDDEN, rounded
 
 COMPARISON_COLUMNS = ["model", "log_loss", "difference", "standard_error"]
 
@@ -20,13 +20,9 @@ _STABLE = 0.7
 def subgroup_section(
     model: FusedLogistic, outcome: str, stability: Stability | None, comparison: pd.DataFrame, notes: list[str]
 ) -> Section:
-    """`model` comes from `shareable()`, so it has no small count or small unit."""
+    """`model` comes from `shareable()`, so its counts are rounded, and it has no small count or small unit."""
     proposals, overall, path = model.proposals_, model.overall_, model.fusion_path()
     effects = pd.concat([proposals, overall.assign(subgroup="overall")], ignore_index=True)
-    counts = effects[["rows", "events"]].astype(float)
-    shown = to_safe_step(counts)
-    risk = effects["risk"] * (shown / counts).fillna(1).eval("events / rows")
-    effects = effects.assign(**shown.astype("Int64"), risk=risk)
     tables = {
         "subgroups": effects.assign(status=np.where(effects["risk"].isna(), HIDDEN, "")),
         "subgroup_tests": model.tests_.reset_index(),

@@ -48,6 +48,16 @@ def interval(row: Any, digits: int = 3) -> str:
     return "no interval" if pd.isna(row.low) else " to ".join(ends)
 
 
+def lead_interval(gap: Any, sign: int = 1) -> str:
+    """For a difference in events. Rounding can move the end of a clear one to zero, which it does not include."""
+    if pd.isna(gap.low):
+        return "no interval"
+    low, high = (number(end, "events") for end in sorted([sign * gap.low, sign * gap.high]))
+    if gap.better in ("model", "rival"):
+        low, high = "over 0" if low == "0" else low, "under 0" if high == "0" else high
+    return f"{low} to {high}"
+
+
 def percent(share: float) -> str:
     return f"{share:.{0 if share >= 0.0995 or share == 0 else 1}%}"
 
@@ -61,6 +71,10 @@ def reach(row: Any, events: float) -> str:
 
 def group_name(population: str) -> str:
     return "All patients" if population == OVERALL else population
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def named_or_counted(items: Sequence[str], plural: str) -> str:

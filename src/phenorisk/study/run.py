@@ -1,11 +1,13 @@
 """Run a study: check, fit on the training patients, compare on the held-out ones, and write the results."""
 
 import os
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from phenorisk.errors import InputWarning
 from phenorisk.evaluation import Evaluation, ReferralComparison
 from phenorisk.models.hifm.estimator import HIFM
 from phenorisk.numerics.runtime import Runtime
@@ -78,8 +80,11 @@ def run_study(
     sections = {analysis.section.name: analysis.model for analysis in analyses}
     models = ({MODEL: model} if model else {}) | {f"{name}.phenorisk": fitted for name, fitted in sections.items()}
     with replacing_results(directory, inputs=[path, findings.source, *findings.inputs]) as staging:
-        for name, fitted in models.items():
-            fitted.save(staging / name)
+        with warnings.catch_warnings(record=True, action="always", category=InputWarning) as unsaved:
+            for name, fitted in models.items():
+                fitted.save(staging / name)
+        notes = [str(warning.message) for warning in unsaved or () if warning.category is InputWarning]
+        content = replace(content, notes=content.notes + notes)
         if model and "phenotypes" in sections:
             attach(staging / MODEL, {"phenotypes": read_model(staging / "phenotypes.phenorisk")})
         paragraphs = write_report(staging, content)

@@ -99,8 +99,8 @@ def _by_time(
             'To use every row, set by = "patient" under [split].'
         )
     words = (
-        f"The models learned from earlier decisions. The {share:.0%} of patients who were first seen last, from a day "
-        f"in {day:%B %Y} on, were held out. The saved model is the one evaluated."
+        f"The models learned from earlier decisions. The newest {share:.0%} of patients, first seen from "
+        f"{day:%B %Y} on, were held out. The saved model is the one evaluated."
     )
     return Partition("time", [(rows[train], rows[test])], words)
 

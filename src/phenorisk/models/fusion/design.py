@@ -99,12 +99,12 @@ def learn_design(values: np.ndarray, n_levels: np.ndarray, curves: bool) -> Desi
     for j, column in enumerate(values):
         if n_levels[j]:
             counts = np.bincount(column[~np.isnan(column)].astype(int), minlength=2)
-            centres[j] = counts[1] / counts.sum() if n_levels[j] == 2 else counts.argmax()
+            centres[j] = round(counts[1] / counts.sum(), 2) if n_levels[j] == 2 else counts.argmax()
         elif curves:
             knots[j], bends[j] = _learn_curve(ordered_sample(column))
     n_gaps = np.isnan(values).sum(axis=1)
     gap_terms = (n_gaps > SMALL_COUNT).astype(int) + (n_gaps >= _GAPS_FOR_A_SLOPE)
-    gap_rates = np.where(gap_terms == 2, n_gaps / values.shape[1], 0)
+    gap_rates = np.where(gap_terms == 2, n_gaps / values.shape[1], 0).round(2)
     return Design(n_levels, centres, knots, bends, gap_terms, gap_rates, n_gaps > 0)
 
 

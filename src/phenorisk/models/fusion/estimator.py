@@ -20,6 +20,7 @@ from phenorisk.models.fusion.fitted import Fitted
 from phenorisk.models.fusion.inference import PATIENTS, ROWS
 from phenorisk.models.fusion.search import Question, search
 from phenorisk.models.settings import as_seed, require_choice, require_whole
+from phenorisk.numerics.counts import STEP
 from phenorisk.numerics.runtime import Runtime, threads
 from phenorisk.tables import Kind, Schema
 from phenorisk.tables.frames import loose
@@ -197,7 +198,7 @@ class FusedLogistic(ClassifierMixin, Estimator[Fitted]):
         return plot_fusion_path(self.fusion_path())
 
     def shareable(self) -> Self:
-        """The model as `save` writes it: without small counts, and without units of 10 patients or fewer."""
+        """The model as `save` writes it: with counts rounded, and without small counts or small units."""
         model = copy.copy(self)
         model._fitted = self._model.shareable()
         return model
@@ -287,5 +288,7 @@ def _require_fitted_rows(model: Fitted, data: inputs.Training) -> None:
     n_rows = len(cohort.outcomes)
     n_people = n_rows if cohort.people is None else cohort.people.max() + 1
     given = np.array([n_rows, n_people, np.average(cohort.outcomes, weights=cohort.weights)])
-    if (np.abs(given - np.r_[overall.counts[0, [ROWS, PATIENTS]], overall.risks[0]]) > 1e-9).any():
+    is_rounded = not (overall.counts % STEP > 0).any()  # as in a file
+    slack = STEP * np.array([1, 1, 2 / n_rows]) if is_rounded else 1e-9
+    if (np.abs(given - np.r_[overall.counts[0, [ROWS, PATIENTS]], overall.risks[0]]) >= slack).any():
         raise InputError("stability needs the data that fit was given: the same rows, y, groups and sample_weight.")

@@ -46,10 +46,13 @@ class Fitted:
         return tree.find_leaves(self.conclusion.leaves, self.layout.bins(values).codes)
 
     def shareable(self) -> Self:
-        """Without small counts, and without the units that could point at a patient."""
+        """With counts rounded and small ones hidden, and without the units that could point at a patient."""
         layout, old = self.layout, self.conclusion
-        proposed = old.proposed and old.proposed.without_small_counts(old.overall.counts)
-        new = replace(old, overall=old.overall.without_small_counts(old.overall.counts), proposed=proposed)
+
+        def safe(estimates: Estimates) -> Estimates:
+            return estimates.without_small_counts(old.overall.counts).with_counts_rounded()
+
+        new = replace(old, overall=safe(old.overall), proposed=old.proposed and safe(old.proposed))
         if old.leaves is not None:
             # With few patients, the sixteenths of a column such as age list their values.
             layout = replace(layout, edges=tree.used_edges(old.leaves, layout.edges))

@@ -9,7 +9,7 @@ from phenorisk.errors import SMALL_COUNT
 from phenorisk.models.fusion.design import Design
 from phenorisk.models.fusion.logistic import Fit, Rows, fit_logistic, slope_covariance, unit_centres
 from phenorisk.models.fusion.summaries import Test
-from phenorisk.numerics.counts import is_small
+from phenorisk.numerics.counts import is_small, to_safe_step
 
 ROWS, EVENTS, PATIENTS = 0, 1, 2
 _CLEAR_GAIN = 4.0
@@ -47,6 +47,15 @@ class Estimates:
         # Degrees of freedom are a count of patients less one.
         degrees = 2 ** np.floor(np.log2(self.degrees)) if tiny.any() else self.degrees
         return replace(self, slopes=slopes, counts=counts, degrees=np.maximum(degrees, SMALL_COUNT), **hidden)
+
+    def with_counts_rounded(self) -> "Estimates":
+        """Exact counts could differ by a few from each other, or from those of a report's cohort table."""
+        counts = to_safe_step(self.counts)
+        with np.errstate(invalid="ignore"):
+            moved = np.nan_to_num(counts / self.counts, nan=1)
+        risks = (self.risks * moved[:, EVENTS] / moved[:, ROWS]).clip(max=1)
+        degrees = np.where(self.degrees > SMALL_COUNT, to_safe_step(self.degrees + 1) - 1, self.degrees)
+        return replace(self, counts=counts, risks=risks, degrees=degrees)
 
     def equal_slopes(self) -> Test:
         """Wald's test, referred to the F distribution that the smallest group warrants."""

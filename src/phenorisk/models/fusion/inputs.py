@@ -288,7 +288,7 @@ def _positions(schema: Schema, frame: pd.DataFrame, names: Names, role: str) -> 
     positions = {column.name: j for j, column in enumerate(schema.columns)}
     spelled = [_spelling(frame, name) for name in as_names(names)]
     if lost := [name for name in spelled if name not in positions]:
-        raise InputError(f"The {role} {quoted(lost)} is constant, or known in too few rows. Choose another.")
+        raise InputError(f"The {role} {quoted(lost)} is constant, or varies in too few patients. Choose another.")
     if len(set(spelled)) < len(spelled):
         raise InputError(f"A {role} is named twice among {quoted(spelled)}. Name each once.")
     return [positions[name] for name in spelled]

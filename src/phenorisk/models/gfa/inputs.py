@@ -12,7 +12,7 @@ from scipy.sparse.csgraph import connected_components
 
 from phenorisk.errors import FEWER_CELLS, SMALL_COUNT, InputError, InputWarning, require_at_most
 from phenorisk.models.gfa import extremes
-from phenorisk.models.inputs import learn_columns
+from phenorisk.models.inputs import learn_columns, with_moments, without_rare_flags
 from phenorisk.models.latent.cells import MISSING, Cells
 from phenorisk.models.latent.sequences import Sequences
 from phenorisk.tables import Kind, Schema, as_frame, match_columns, to_labels, to_numbers
@@ -250,11 +250,13 @@ def _learn(name: str, frame: pd.DataFrame, kinds: Mapping[str, Kind] | None, pat
         raise InputError(f"The view {name!r} has {SMALL_COUNT} rows or fewer, which is too few to fit.")
     try:
         schema = _without_few_patients(Schema.learn(frame, kinds=kinds), frame, patients)
+        schema = without_rare_flags(schema, frame, patients)
     except InputError as error:
         raise InputError(f"In the view {name!r}: {error}") from None
     if not schema.columns:
         raise InputError(f"Every column of the view {name!r} is constant or nearly empty. Leave that view out.")
-    return schema
+    columns = (with_moments(c, c.mean, c.scale, 3) if c.kind == "continuous" else c for c in schema.columns)
+    return replace(schema, columns=tuple(columns))
 
 
 def _with_limits(

@@ -11,9 +11,9 @@ from scipy import sparse
 
 from phenorisk.errors import SMALL_COUNT, InputError
 from phenorisk.models.hitf.inputs import View
-from phenorisk.models.hitf.links import Links, Overlap
+from phenorisk.models.hitf.links import Links, Overlap, shown_counts
 from phenorisk.models.hitf.rank import RankSearch
-from phenorisk.numerics.counts import is_small
+from phenorisk.numerics.counts import is_small, to_safe_step
 from phenorisk.tables.frames import quoted
 
 _ARRAYS = ("profiles", "mean_scores", "n_carriers", "stability", "item_patients", "objectives", "numbers", "personal")
@@ -68,7 +68,7 @@ class Fitted:
         return is_small(self.item_patients)
 
     def shareable(self) -> Self:
-        """Without rare items and personal phenotypes, which would spell out a few patients' lists, or small counts."""
+        """Without rare items and personal phenotypes, which would spell out a few patients' lists, or exact counts."""
         kept, shared = ~self.is_rare(), ~self.personal
         masks = [kept[span] for span in self.spans]
         if not all((self.item_patients[span] > SMALL_COUNT).any() for span in self.spans):
@@ -76,10 +76,6 @@ class Fitted:
         if not shared.any():
             raise InputError(f"Every phenotype rests on {SMALL_COUNT} or fewer patients, so the model is not saved.")
         links = {(s, t): link.take(masks[s], masks[t], shared) for (s, t), link in self.links.items()}
-
-        def hidden(counts: np.ndarray) -> np.ndarray:
-            return np.where(is_small(counts) | is_small(self.n_rows - counts), np.nan, counts)
-
         return replace(
             self,
             views=tuple(replace(view, items=view.items[mask]) for view, mask in zip(self.views, masks, strict=True)),
@@ -88,8 +84,9 @@ class Fitted:
             stability=self.stability[shared],
             numbers=self.numbers[shared],
             personal=self.personal[shared],
-            item_patients=hidden(self.item_patients[kept]),
-            n_carriers=hidden(self.n_carriers[shared]),
+            item_patients=shown_counts(self.item_patients[kept], self.n_rows),
+            n_carriers=shown_counts(self.n_carriers[shared], self.n_rows),
+            n_rows=int(to_safe_step(self.n_rows)),
             links={pair: link.without_small_counts() for pair, link in links.items()},
         )
 

@@ -76,7 +76,7 @@ def read_training(
         if not (common := n_recorded[name] >= least).any():
             raise InputError(f"{name}: no item is recorded for {least} or more patients. Add data, or drop the view.")
         if least > 1 and not common.all():
-            notes.append(f"{name}: {(~common).sum():,} items that fewer than {least} patients have are left out.")
+            notes.append(f"{name}: items that fewer than {least} patients have are left out: {(~common).sum():,}.")
             items, cells = items[common], cells[:, common]
         elif not common.all():
             notes.append(f"{name}: no patient has {_some(items[~common])}, so these get no weight and no links.")

@@ -6,10 +6,11 @@ import numpy as np
 from numpy import float32
 from scipy import sparse
 
+from phenorisk.errors import SMALL_COUNT
 from phenorisk.models.hitf.lanes import padded, row_dot
 from phenorisk.models.hitf.records import Factors, Records
 from phenorisk.numerics.compiled import kernel
-from phenorisk.numerics.counts import is_small
+from phenorisk.numerics.counts import is_small, to_safe_step
 from phenorisk.numerics.runtime import Mapper, slices
 
 NONE = -1
@@ -47,15 +48,45 @@ class Overlap(NamedTuple):
         return (both * neither - source * target) / np.maximum(spread, 1)
 
     def without_small_counts(self) -> "Overlap":
-        """NaN for each number from 1 to 10, and for each that would give one away by subtraction."""
-        pairs = self.pairs.tocoo(copy=True)
-        source, target = self.sources[pairs.row] - pairs.data, self.targets[pairs.col] - pairs.data
-        cells = [pairs.data, source, target, self.n_patients - pairs.data - source - target]
-        pairs.data[is_small(np.array(cells)).any(axis=0)] = np.nan
-        totals = (
-            np.where(is_small(n) | is_small(self.n_patients - n), np.nan, n) for n in (self.sources, self.targets)
-        )
-        return Overlap(self.n_patients, next(totals), next(totals), pairs.tocsr())
+        """Rounded, since a total less the other pairs can be a hidden one. NaN where that would look small."""
+        pairs, n_patients = self.pairs.tocoo(copy=True), self.n_patients
+
+        def cells(both: np.ndarray, source: np.ndarray, target: np.ndarray, everyone: np.ndarray) -> np.ndarray:
+            return np.array([both, source - both, target - both, everyone - source - target + both])
+
+        counts = pairs.data, self.sources[pairs.row], self.targets[pairs.col], n_patients
+        exact, shown = cells(*counts), cells(*map(to_safe_step, counts))
+        pairs.data[:] = np.where((is_small(exact) | is_small(shown) | (shown < 0)).any(axis=0), np.nan, shown[0])
+        sources, targets = (shown_counts(totals, n_patients) for totals in (self.sources, self.targets))
+        return Overlap(to_safe_step(n_patients), sources, targets, pairs.tocsr())
+
+    def blurred(self, table: sparse.csr_array) -> sparse.csr_array:
+        """A (source, target) table whose entries follow from their pairs' counts, with too few digits to give those.
+
+        Where a count is small, the entry is a power of two. It goes unless the pair has over ten patients more than
+        chance would give, as one patient could otherwise double it.
+        """
+        cells = table.tocoo(copy=True)
+        both, source, target, _ = counts = self.two_by_two(cells.row, cells.col)
+        excess = both - (both + source) * (both + target) / np.maximum(counts.sum(axis=0), 1)
+        coarse = np.where(excess > SMALL_COUNT, _power_of_two(cells.data), 0)
+        cells.data[:] = _two_digits(np.where(is_small(counts).any(axis=0), coarse, cells.data))
+        cells.eliminate_zeros()
+        return cells.tocsr()
+
+
+def shown_counts(counts: np.ndarray, n_patients: np.ndarray | int) -> np.ndarray:
+    """Rounded, with NaN where few patients are counted, or few are not."""
+    return np.where(is_small(counts) | is_small(n_patients - counts), np.nan, to_safe_step(counts))
+
+
+def _power_of_two(values: np.ndarray) -> np.ndarray:
+    return 2 ** np.rint(np.log2(values))
+
+
+def _two_digits(values: np.ndarray) -> np.ndarray:
+    unit = 10 ** (np.floor(np.log10(np.where(values > 0, values, 1), dtype=np.float64)) - 1)
+    return np.rint(values / unit) * unit
 
 
 class Links(NamedTuple):
@@ -82,10 +113,18 @@ class Links(NamedTuple):
         )
 
     def without_small_counts(self) -> Self:
-        """`posterior` becomes shares of each source's events, since some of its sums are one patient's own count."""
-        shares = self.posterior.copy()
+        """A dropped link's weight goes to the background.
+
+        `posterior` becomes shares of each source's events, since some of its sums are one patient's own count.
+        """
+        overlap = self.overlap
+        strength, shares = overlap.blurred(self.strength), overlap.blurred(self.posterior)
         shares.data /= np.repeat(shares.sum(axis=1), np.diff(shares.indptr))
-        return self._replace(posterior=shares, overlap=self.overlap.without_small_counts())
+        prevalence = np.nan_to_num(overlap.sources[: strength.shape[0]]) / overlap.n_patients
+        dropped = prevalence @ (self.strength - self.strength.multiply(strength > 0))
+        background = self.background + dropped
+        background = _two_digits(np.where(dropped > 0, _power_of_two(background), background))
+        return type(self)(strength, background, shares, self.carriers, overlap.without_small_counts())
 
 
 def entries(matrix: sparse.csr_array, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
