@@ -276,12 +276,12 @@ FAMILIES = {
     "HIFM-gibbs": Family(1000, 3000, operations, sampler_cases(fit_hifm, BOOSTING)),
     "GFA": Family(200, 3000, views, estimator_cases(GFA, fit_gfa, ANALYSIS, "transform")),
     "GFA-gibbs": Family(200, 1000, views, sampler_cases(fit_gfa, ANALYSIS)),
-    "HITF": Family(500, 3000, lists, estimator_cases(HITF, fit_hitf, FACTORISING, "transform")),
+    "HITF": Family(500, 2000, lists, estimator_cases(HITF, fit_hitf, FACTORISING, "transform")),
     "FusedLogistic": Family(
         2000, 8000, subgroups, estimator_cases(FusedLogistic, fit_fusion, LOGISTIC, "predict_proba")
     ),
     "FusedLogistic-units": Family(2000, 8000, hospitals, [Case("fit", partial(fit_fusion, unit="hospital"), LOGISTIC)]),
     "evaluation": Family(1000, 5000, predictions, EVALUATION),
     "flat": Family(1500, 5000, flat_table, commands("later.csv", FLAT_INIT)),
-    "extract": Family(2000, 5000, raw_extract, commands("later", f"{EXTRACT} -o guessed.toml")),
+    "extract": Family(1500, 3000, raw_extract, commands("later", f"{EXTRACT} -o guessed.toml")),
 }

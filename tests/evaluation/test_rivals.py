@@ -71,3 +71,15 @@ def test_a_prediction_depends_on_the_seed_and_not_on_other_test_rows(rng):
     for name, alone in predict(numbers[:201], y[:201], 200).items():
         assert alone[0] == pytest.approx(batch[name][0], rel=1e-12)
     assert calls == [(1, 2), (2, 2)]
+
+
+def test_threads_change_no_prediction(rng, monkeypatch):
+    monkeypatch.setattr("phenorisk.evaluation.rivals._FEW_CELLS", 0)
+    table = Encoded(np.zeros((400, 0), np.int8), rng.normal(size=(400, 30)))
+    outcomes, population = (rng.random((400, 3)) < expit(2 * table.numbers[:, :3])).astype(float), np.zeros(400, int)
+    alone, together = (
+        rival_predictions(table, outcomes, [True] * 3, population, table, population, seed=0, n_jobs=n_jobs)
+        for n_jobs in (1, 6)
+    )
+    for name in (REGRESSION, BOOSTING):
+        np.testing.assert_array_equal(alone[name], together[name])

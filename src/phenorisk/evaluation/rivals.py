@@ -1,6 +1,10 @@
 """The tuned baselines that a model must be seen beside."""
 
+import threading
+import warnings
 from collections.abc import Callable
+from contextlib import nullcontext
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -9,16 +13,19 @@ from numpy.typing import ArrayLike
 from scipy.special import xlogy
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.linear_model import Lasso, LogisticRegression, Ridge
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from phenorisk.errors import InputError
 from phenorisk.evaluation.splits import folds_by_patient, patient_codes
+from phenorisk.numerics.runtime import threads
 from phenorisk.tables import Encoded
 
 _Folds = list[tuple[np.ndarray, np.ndarray]]
 
 _MANY_ROWS = 5_000  # from here on, three folds tune as well as five
 _MANY_CELLS = 5_000_000  # below this, threads cost more than they save
+_FEW_CELLS = 100_000  # below this, a fit is mostly Python, which threads cannot share
+_LIBLINEAR = threading.Lock()  # it has one random generator for all threads
 _N_STRENGTHS = 12
 _LEAF_COUNTS = (3, 8, 24)
 _MAX_TREES = 500
@@ -34,6 +41,7 @@ def rival_predictions(
     *,
     groups: ArrayLike | None = None,
     seed: int | None = None,
+    n_jobs: int | None = None,
     progress: Callable[[str, int, int], None] | None = None,
 ) -> dict[str, np.ndarray]:
     """Tune and fit each rival on the training rows, and return its (test row, outcome) risks or means, by name.
@@ -48,25 +56,45 @@ def rival_predictions(
     state = int(np.random.default_rng(seed).integers(2**31))
     rivals = {"Penalised regression": _regression, "Gradient boosting": _boosting}
     predictions = {name: np.empty((len(x_test), n_outcomes)) for name in rivals}
-    with threadpool_limits(1 if x_train.size < _MANY_CELLS else None):
-        for column, is_binary in enumerate(np.asarray(binary, dtype=bool)):
-            known = ~np.isnan(outcomes[:, column])
-            if not known.any():
-                raise InputError(f"Outcome {column + 1} is missing in every training row. Leave it out.")
-            x, y = x_train[known], outcomes[known, column]
-            varies = np.fmax.reduce(x) > np.fmin.reduce(x)
-            useful = varies | (np.isnan(x).any(0) & ~np.isnan(x).all(0))
-            folds = _folds(y, is_binary, patient[known], state)
-            centre, scale = (0.0, 1.0) if is_binary else (y.mean(), y.std() or 1.0)
-            for done, (name, rival) in enumerate(rivals.items(), start=column * len(rivals) + 1):
-                if folds and useful.any():
-                    predicted = rival(x[:, useful], (y - centre) / scale, is_binary, folds, x_test[:, useful], state)
-                    predictions[name][:, column] = centre + scale * predicted
-                else:
-                    predictions[name][:, column] = (y.sum() + 0.5) / (len(y) + 1) if is_binary else centre
-                if progress is not None:
-                    progress("Tuning the rivals", done, n_outcomes * len(rivals))
+    is_binary, is_large = np.asarray(binary, dtype=bool), x_train.size >= _MANY_CELLS
+    if (unknown := np.isnan(outcomes).all(axis=0)).any():
+        raise InputError(f"Outcome {unknown.argmax() + 1} is missing in every training row. Leave it out.")
+    openmp = ThreadpoolController().select(user_api="openmp")
+
+    def fit(task: tuple[int, str]) -> np.ndarray | float:
+        column, name = task
+        with openmp.limit(limits=None if is_large else 1):  # this limit holds for one thread only
+            return _fit(rivals[name], x_train, outcomes[:, column], is_binary[column], patient, x_test, state)
+
+    # A large fit fills the cores by itself. Smaller ones go side by side, each on one thread.
+    tasks = list(product(range(n_outcomes), rivals))
+    sharing = nullcontext(map) if is_large else threads(1 if x_train.size < _FEW_CELLS else n_jobs)
+    with warnings.catch_warnings(), sharing as mapper:  # scikit-learn's threads can leave the filters changed
+        for done, ((column, name), predicted) in enumerate(zip(tasks, mapper(fit, tasks), strict=True), start=1):
+            predictions[name][:, column] = predicted
+            if progress is not None:
+                progress("Tuning the rivals", done, len(tasks))
     return predictions
+
+
+def _fit(
+    rival: Callable[..., np.ndarray],
+    x: np.ndarray,
+    y: np.ndarray,
+    binary: bool,
+    patient: np.ndarray,
+    x_new: np.ndarray,
+    seed: int,
+) -> np.ndarray | float:
+    known = ~np.isnan(y)
+    x, y = x[known], y[known]
+    varies = np.fmax.reduce(x) > np.fmin.reduce(x)
+    useful = varies | (np.isnan(x).any(0) & ~np.isnan(x).all(0))
+    folds = _folds(y, binary, patient[known], seed)
+    centre, scale = (0.0, 1.0) if binary else (y.mean(), y.std() or 1.0)
+    if not (folds and useful.any()):
+        return (y.sum() + 0.5) / (len(y) + 1) if binary else centre
+    return centre + scale * rival(x[:, useful], (y - centre) / scale, binary, folds, x_new[:, useful], seed)
 
 
 def _design(encoded: Encoded, population: np.ndarray, levels: np.ndarray) -> np.ndarray:
@@ -100,25 +128,27 @@ def _regression(x: np.ndarray, y: np.ndarray, binary: bool, folds: _Folds, x_new
         for strength in start / 3.0 ** np.arange(_N_STRENGTHS):
             path.append(0.0)
             for fitting, held in folds:
-                model = _linear_model(binary, lasso, strength, len(fitting), seed).fit(x[fitting], y[fitting])
+                model = _fit_linear(x[fitting], y[fitting], binary, lasso, strength, seed)
                 path[-1] += _total_loss(y[held], _predict(model, x[held], binary), binary)
             losses[lasso, strength] = path[-1]
             if len(path) > 3 and path[-1] > min(path[:-1]) * (1 - 1e-4):
                 break
     lasso, strength = min(losses, key=losses.__getitem__)
-    return _predict(_linear_model(binary, lasso, strength, len(y), seed).fit(x, y), x_new, binary)
+    return _predict(_fit_linear(x, y, binary, lasso, strength, seed), x_new, binary)
 
 
-def _linear_model(binary: bool, lasso: bool, strength: float, n_rows: int, seed: int) -> Any:
+def _fit_linear(x: np.ndarray, y: np.ndarray, binary: bool, lasso: bool, strength: float, seed: int) -> Any:
     """`strength` weighs the penalty against the loss summed over rows."""
     if not binary:
-        return Lasso(strength / n_rows, tol=1e-3, max_iter=5000, precompute=True) if lasso else Ridge(strength)
+        model = Lasso(strength / len(y), tol=1e-3, max_iter=5000, precompute=True) if lasso else Ridge(strength)
+        return model.fit(x, y)
     if not lasso:
-        return LogisticRegression(C=1 / strength, tol=1e-5, max_iter=1000)
+        return LogisticRegression(C=1 / strength, tol=1e-5, max_iter=1000).fit(x, y)
     # liblinear penalises its intercept; a large scaling makes that negligible.
-    return LogisticRegression(
-        C=1 / strength, l1_ratio=1, solver="liblinear", intercept_scaling=100, tol=1e-3, random_state=seed
-    )
+    with _LIBLINEAR:
+        return LogisticRegression(
+            C=1 / strength, l1_ratio=1, solver="liblinear", intercept_scaling=100, tol=1e-3, random_state=seed
+        ).fit(x, y)
 
 
 def _fill_gaps(x: np.ndarray, x_new: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

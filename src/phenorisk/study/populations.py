@@ -5,7 +5,6 @@ from collections.abc import Collection, Iterable
 import pandas as pd
 
 from phenorisk.errors import InputError
-from phenorisk.evaluation.inputs import group_labels
 from phenorisk.study.columns import find_columns
 from phenorisk.study.findings import Findings, count_rows
 from phenorisk.tables.cells import to_levels
@@ -54,6 +53,8 @@ def populations_by_column(cells: pd.Series) -> pd.Series:
 
 def read_groups(names: Iterable[str], table: pd.DataFrame, findings: Findings) -> pd.DataFrame:
     """Each row's level, as text, of each group to audit that the table has."""
+    from phenorisk.evaluation.inputs import group_labels  # here, so that init loads neither scikit-learn nor Numba
+
     groups = pd.DataFrame(index=table.index)
     for name in filter(table.__contains__, names):
         with findings.collecting("Under [audit]: "):

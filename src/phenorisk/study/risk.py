@@ -118,6 +118,7 @@ def _predict_with_rivals(
         population[test],
         groups=cohort.patients[train],
         seed=cohort.study.seed,
+        n_jobs=cohort.study.model.n_jobs,
         progress=runtime.progress,
     )
     index, columns = cohort.outcomes.index[test], cohort.outcomes.columns
