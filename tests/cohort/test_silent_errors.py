@@ -79,3 +79,28 @@ def test_a_decisions_code_and_age_are_not_taken_from_later(hospital, key, column
     with pytest.raises(InputError, match="filled in after the decision"):
         hospital.cohort(decisions={key: column})
     assert len(hospital.cohort(decisions={key: column}, known_at_decision=[column]).table) == 3
+
+
+def test_a_units_id_is_one_unit_however_it_was_saved(hospital):
+    rows = zip(hospital.ids, [-1] * 3, ["hb"] * 3, [11, 12, 13], ["8713", "8713.0", "0"], strict=True)
+    hospital.events(*rows, columns=LAB)
+    cohort = hospital.cohort(MEASURED, features={"hb": {"source": "events", "take": "latest", "codes": "hb"}})
+    assert cohort.table["hb"].tolist() == [11, 12, 13]
+
+
+def test_an_outcomes_code_matches_a_column_of_floats(hospital):
+    hospital.write("decisions", patient=hospital.ids, time=hospital.day(0), grade=[3.0, 1.0, None])
+    table = hospital.cohort(outcomes={"severe": {"column": "grade", "codes": ["3", "4"]}}).table
+    assert table["severe"].fillna(-1).tolist() == [1, 0, -1]
+
+
+def test_follow_up_is_not_finished_by_a_mistyped_year_or_by_another_table(hospital):
+    hospital.write("decisions", patient=hospital.ids, time=[hospital.day(day) for day in (-200, -110, -10)])
+    hospital.events(*(("p0", -100 - j % 50, "x") for j in range(1_000)))
+    hospital.write("labs", patient="p0", time=[*(hospital.day(-(j % 50)) for j in range(1_000)), "2019-06-01"])
+    table = hospital.cohort(
+        ends="last record",
+        events={"labs": {"file": "labs", "patient": "patient", "time": "time"}},
+        outcomes={"death": {"death": True, "days": 30}, "other": {"source": "events", "codes": "y", "days": 30}},
+    ).table
+    assert table[["death", "other"]].fillna(-1).to_dict("list") == {"death": [0, 0, -1], "other": [0, -1, -1]}

@@ -196,10 +196,10 @@ def _apply_criteria(line: Timeline, flow: Flow, table: pd.DataFrame, conditions:
 def _label(
     line: Timeline, decisions: str, rows: pd.DataFrame, sources: dict[str, CodedRows], groupings: dict[str, Grouping]
 ) -> pd.DataFrame:
-    labels, end, observed = pd.DataFrame(index=rows.index), np.inf, None
+    labels, ends, observed = pd.DataFrame(index=rows.index), {}, None
     if any(outcome.days is not None for outcome in line.extract.outcomes.values()):
         events = {name: source for name, source in sources.items() if name != DECISIONS}
-        end, observed = outcomes.records_end(line, events), outcomes.observation_ends(line, decisions)
+        ends, observed = outcomes.records_ends(line, events), outcomes.observation_ends(line, decisions)
     for j, (name, outcome) in enumerate(line.extract.outcomes.items()):
         if outcome.column:
             labels[name] = outcomes.from_column(outcome, rows[f"outcome_{j}"])
@@ -212,5 +212,5 @@ def _label(
         if outcome.source:
             grouping = groupings.get(f"outcome {name}")
             seen = outcomes.find_events(line, decisions, outcome, sources[outcome.source], grouping)
-        labels[name] = outcomes.label(line, name, outcome, rows, seen, end, observed)
+        labels[name] = outcomes.label(line, name, outcome, rows, seen, ends[outcome.source], observed)
     return labels

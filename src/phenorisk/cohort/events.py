@@ -94,7 +94,9 @@ def _tally(line: Timeline, rows: Selected, meaning: list[str]) -> pd.DataFrame:
 def _audit(line: Timeline, source: Events, rows: Selected, total: pd.Series) -> None:
     n_rows, time = int(total["n_rows"]), repr(source.time[0])
     if not n_rows:
-        line.findings.warnings.append(f"{source.file} has no rows{' that pass its filter' * bool(source.where)}.")
+        line.findings.warnings.append(
+            f"{source.file} has no rows{' that pass its filter' * bool(source.where or source.unless)}."
+        )
         return
     line.report(source, n_rows - total["named"], f"{source.patient!r} is empty. They are left out: fill it in.")
     line.report_orphans(source, rows.relation, total["named"] - total["known"], total["named"])

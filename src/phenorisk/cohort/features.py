@@ -10,7 +10,7 @@ import pandas as pd
 
 from phenorisk.cohort.code_lists import CodeLists
 from phenorisk.cohort.code_maps import Groups
-from phenorisk.cohort.codes import DIAGNOSIS_SYSTEMS, plain_code
+from phenorisk.cohort.codes import DIAGNOSIS_SYSTEMS, plain_unit
 from phenorisk.cohort.description import DECISIONS, Feature
 from phenorisk.cohort.events import CodedRows
 from phenorisk.cohort.timeline import Timeline
@@ -70,7 +70,7 @@ def group_codes(
         if not frozen and n_mapped and (feature.codes or isinstance(feature.groups, dict)) and not feature.groups_file:
             _report_unused(line, name, matcher)
     if feature.take == "latest" and "unit" in rows.cells:
-        members = _by_unit(line, name, members, rows.cells["unit"].map(plain_code), bool(lists))
+        members = _by_unit(line, name, members, rows.cells["unit"].map(plain_unit), bool(lists))
     if feature.source == DECISIONS and feature.take == "flags" and not feature.codes:
         members = members.where(members.map(bool) | ~rows.cells["codes"].map(bool), pd.Series([[OTHER]] * len(members)))
     return _grouping(rows, members, [] if feature.codes and feature.take == "count" else list(lists))

@@ -3,8 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from phenorisk.cohort.code_lists import CodeLists
-from phenorisk.cohort.codes import plain_code
+from phenorisk.cohort.code_lists import match_cells
 from phenorisk.cohort.description import Outcome
 from phenorisk.cohort.events import CodedRows
 from phenorisk.cohort.features import Grouping, joined, looking_back
@@ -13,30 +12,50 @@ from phenorisk.errors import InputError, count_rows
 from phenorisk.tables import to_labels
 from phenorisk.tables.dates import DAY, day_number
 
+_BUSY_ROWS = 1_000
+_MOST_STRAYS = 10
+_SILENCE = 30 * DAY
+
 
 def from_column(outcome: Outcome, cells: pd.Series) -> pd.Series:
     labels = to_labels(cells)
     if outcome.codes is None:
         return labels
-    lists = CodeLists({"event": outcome.codes}, "text")
-    meets = {cell: float(bool(lists.groups_of(plain_code(cell)))) for cell in cells[labels.notna()].unique()}
-    return cells.map(meets).astype(float)
+    return cells.map(match_cells(cells[labels.notna()].unique(), outcome.codes)).astype(float)
 
 
-def records_end(line: Timeline, events: dict[str, CodedRows]) -> float:
-    """The first second that the extract does not cover."""
+def records_ends(line: Timeline, events: dict[str, CodedRows]) -> dict[str | None, float]:
+    """The first second that is not covered, by the outcomes' sources. Death has none, and goes by all tables."""
+    sources = {outcome.source for outcome in line.extract.outcomes.values()}
     ends = line.extract.ends
     if ends == "complete" or line.extract.dates != "real":
-        return np.inf
+        return dict.fromkeys(sources, np.inf)
     if not isinstance(ends, str):
-        return (day_number(ends) + 1) * DAY
-    if np.isnan(last := pd.Series([rows.last_time for rows in events.values()], dtype=float).max()):
+        return dict.fromkeys(sources, (day_number(ends) + 1) * DAY)
+    lasts = pd.Series({name: _last_record(line, rows) for name, rows in events.items()}, dtype=float)
+    if np.isnan(last := lasts.max()):
         raise InputError("No event shows where the records end. Under [extract], set ends to their last day.")
     line.findings.warnings.append(
         f"Follow-up is taken to end with the last event, in {np.datetime64(int(last), 's').astype('datetime64[M]')}. "
         "If any table is complete only up to an earlier day, set ends under [extract]."
     )
-    return (last // DAY + 1) * DAY
+    stale = {name: own for name, own in lasts.items() if _is_busy(events[name]) and own < last - _SILENCE}
+    return {name: (stale.get(name, last) // DAY + 1) * DAY for name in sources}
+
+
+def _is_busy(rows: CodedRows) -> bool:
+    return bool(rows.cells["n_rows"].sum() >= _BUSY_ROWS)
+
+
+def _last_record(line: Timeline, rows: CodedRows) -> float:
+    """A few rows long after all the others are taken for mistyped years, which would turn unknown outcomes to 0."""
+    if not _is_busy(rows) or np.isnan(rows.last_time):
+        return rows.last_time
+    latest = line.engine.fetch(
+        f"SELECT recorded FROM {rows.relation} AS e WHERE recorded <= {int(rows.last_time)} "
+        f"ORDER BY recorded DESC LIMIT {_MOST_STRAYS + 1}"
+    )["recorded"].astype(float)
+    return latest[latest <= latest.min() + _SILENCE].max()
 
 
 def observation_ends(line: Timeline, decisions: str) -> pd.Series | None:
