@@ -169,6 +169,14 @@ def test_risks_combine_as_stated(combine, expected):
     assert priority(pd.DataFrame({"a": [0.5], "b": [0.2]}), combine) == pytest.approx([expected])
 
 
+def test_any_outcome_leaves_out_those_with_no_weight(rng):
+    risks = pd.DataFrame(rng.random((200, 4)) / 2, columns=list("abcd"))
+    outcomes = risks > rng.random((200, 4))
+    found = compare_referral(outcomes, {"Mine": risks}, share=0.1, combine={"a": 2, "b": 0, "c": 1}, n_resamples=20)
+    assert found.counted == ("a", "c")
+    assert found.totals.set_index("outcome")["events"][ANY] == (outcomes["a"] | outcomes["c"]).sum()
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

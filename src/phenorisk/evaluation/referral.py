@@ -1,6 +1,6 @@
 """Compare ways to fill a clinic's slots, at equal numbers referred, by the events among those referred."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -39,6 +39,7 @@ class ReferralComparison:
     strategies : the model, then any of `RULE`, `AGE` and `RULE_AND_MODEL`, the other models, and `RANDOM`.
     capacity, weekly : slots a week if `weekly`, otherwise the share of rows referred.
     ranked_by : words that complete "Patients are ranked by ...".
+    counted : the outcomes in `ANY`, which are those that the ranking gives any weight.
     totals : outcome (also `ANY`, if there are several), rows, patients, unknown (rows), and the known rows' events,
         non_events, event_patients, non_event_patients.
     counts : scenario, capacity, strategy, outcome, referred (rows, unknown outcomes included), referred_patients;
@@ -54,6 +55,7 @@ class ReferralComparison:
     capacity: float
     weekly: bool
     ranked_by: str
+    counted: tuple[str, ...]
     totals: pd.DataFrame
     counts: pd.DataFrame
     metrics: pd.DataFrame
@@ -103,7 +105,8 @@ def compare_referral(
         raise InputError("slots_per_week needs each row's date: give times, or state the capacity as a share.")
     else:
         week, shares, volume = weekly_shares(rows.column(times, "times"), all_times, grid)
-    observed, scores = _with_any(rows), _scores(rows, combine, rule, age)
+    counted = [name for name in rows.observed if not isinstance(combine, Mapping) or combine.get(name)]
+    observed, scores = _with_any(rows, counted), _scores(rows, combine, rule, age)
     queues = {strategy: Queue(score, week) for strategy, score in scores.items()}
     everyone = np.ones(len(patient))
     plans, points = [(everyone, shares)], [("stated" if value == capacity else "curve", value) for value in grid]
@@ -130,6 +133,7 @@ def compare_referral(
         capacity,
         share is None,
         describe_priority(list(rows.observed), combine),
+        tuple(counted),
         _totals(observed, patient),
         _counts(chances, points, observed, patient),
         _long(interval(draws), points, axes),
@@ -150,8 +154,8 @@ def _capacities(share: float | None, slots: float | None, others: Sequence[float
     return float(capacity), np.union1d(default if others is None else others, [float(capacity)])
 
 
-def _with_any(rows: Rows) -> pd.DataFrame:
-    """`ANY` is an event among a row's known outcomes.
+def _with_any(rows: Rows, counted: list[str]) -> pd.DataFrame:
+    """`ANY` is an event among a row's known outcomes, of those `counted`.
 
     To need them all known would drop each death that cuts another outcome's follow-up short. To keep a row with a gap
     only when it has an event would inflate the rate.
@@ -163,7 +167,7 @@ def _with_any(rows: Rows) -> pd.DataFrame:
         return observed
     if ANY in observed:
         raise InputError(f"{ANY!r} names the results for all outcomes together. Rename that outcome.")
-    return observed.assign(**{ANY: observed.max(axis=1)})
+    return observed.assign(**{ANY: observed[counted].max(axis=1)})
 
 
 def _scores(rows: Rows, combine: Combine, rule: Any, age: Any) -> dict[str, np.ndarray]:

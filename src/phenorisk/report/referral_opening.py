@@ -54,7 +54,7 @@ def referral_opening(content: ReportContent, referral: SafeReferral, general: Op
     if HIDDEN in (own, theirs) or (own == theirs and rows[outcome, model, "events"].status):
         return replace(general, findings=[f"{clinic}, the lists' counts are too small to show. {verdict}"])
 
-    had, fully = ("an event", _event_words(referral)) if outcome == ANY else (f"the outcome “{outcome}”",) * 2
+    had, fully = ("an event", _event_words(comparison)) if outcome == ANY else (f"the outcome “{outcome}”",) * 2
     size = f"about {rows[outcome, model, 'events'].referred:,} of {referral.totals['rows'].iloc[0]:,} patients"
     if comparison.totals.set_index("outcome")["unknown"][outcome] > MOST_FEW:
         size += "; those with an unknown outcome take a slot, but are not counted"
@@ -92,9 +92,9 @@ def _some(outcomes: list[str]) -> str:
     return listed(outcomes) if len(listed(outcomes)) <= LONGEST_LIST else named_or_counted(outcomes, "outcomes")
 
 
-def _event_words(referral: SafeReferral) -> str:
-    names = listed([name for name in referral.totals["outcome"] if name != ANY], "or")
-    return f"an event ({names})" if len(names) <= LONGEST_LIST else "an event of any kind"
+def _event_words(comparison: ReferralComparison) -> str:
+    names = listed(comparison.counted, "or")
+    return f"an event ({names})" if len(names) <= LONGEST_LIST else f"one of the {len(comparison.counted)} outcomes"
 
 
 def _bar(label: str, row: Any, events: float, stressed: bool) -> Bar:
