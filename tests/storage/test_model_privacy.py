@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.special import ndtr
 
 from phenorisk import GFA, HIFM, FusedLogistic, load
 from phenorisk.storage import read_model
@@ -37,6 +38,18 @@ def test_no_model_learns_a_flag_or_level_of_a_few_patients(kind, repeats, data, 
     assert columns["ward"]["levels"] == ["east", "north", "west"]
     assert columns["albumin"]["mean"] == round(columns["albumin"]["mean"], 3)
     assert any("rare: left out, because it varies in 10 patients" in note for note in metadata["notes"])
+
+
+def test_a_flags_intercept_does_not_count_its_few_patients_in_a_population(data, rng, tmp_path):
+    X, y = data
+    flags = {f"in_{k}": np.r_[rng.permutation(100) < k, rng.random(N_ROWS - 100) < 0.2] for k in (0, 1, 3, 8, 97, 20)}
+    X = X[["age", "albumin"]].assign(**flags, site=np.arange(N_ROWS) >= 100)
+    HIFM(n_components=2, population="site", n_jobs=1, random_state=0).fit(X, y).save(tmp_path / "model")
+    arrays = read_model(tmp_path / "model").arrays
+    loadings = arrays["factors.loadings"][0, :6]
+    counts = 100 * ndtr(loadings[:, -1] / np.sqrt(1 + (loadings[:, :-1] ** 2).sum(axis=1)))
+    assert counts.round().tolist() == [0, 5, 5, 5, 95, 20]
+    assert len(set(arrays["factors.covariance"][0, 1:5, -1])) == 1
 
 
 def test_a_subgroup_model_has_no_exact_count(data, tmp_path):

@@ -119,6 +119,7 @@ class HIFM(Estimator[Fitted]):
             cells, len(populations), layout.sources, layout.predictors.flag_names, data.patients, mapper
         )
         stage = self._fit_factors(cells.derive(terms.clip).derive(layout.cells), populations, seed, mapper, runtime)
+        stage = stage.without_small_counts(np.bincount(populations))
         terms = replace(terms, n_scores=stage.weights.shape[1])
         cohort = Cohort(cells, layout.sources, populations, data.outcomes, layout.binary, data.patients)
         return stage, fit_layer(terms, Bridge(stage, layout.sequences, terms), cohort, seed or 0, mapper, runtime)

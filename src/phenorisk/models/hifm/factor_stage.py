@@ -5,8 +5,9 @@ from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
-from scipy.special import ndtr
+from scipy.special import ndtr, ndtri
 
+from phenorisk.errors import SMALL_COUNT
 from phenorisk.models.hifm import sampling
 from phenorisk.models.hifm.gibbs import Sampler
 from phenorisk.models.hifm.variational import fit_variational, set_weak_factors_apart
@@ -24,6 +25,8 @@ _JOINT_STEPS, _DAMPING = 30, 0.4
 _STEPS_PER_DRAW = 3
 """Enough, because each draw starts from the scores under the posterior mean."""
 _PREDICTIVE_DRAWS = 200
+_RARE_INTERCEPT_VARIANCE = 1 / 8
+"""About that of a flag that one patient has."""
 
 
 @dataclass(frozen=True)
@@ -100,6 +103,25 @@ class FactorStage:
         """(population, k): the mean over columns of the share of (latent) variance that a factor carries."""
         squares = self.loadings[..., :-1] ** 2
         return (squares / (squares.sum(axis=2) + self.noise_variance)[..., None]).mean(axis=1)
+
+    def without_small_counts(self, sizes: np.ndarray) -> Self:
+        """Where a population of that size has 1 to 10 rows with a flag, or without, the flag's intercept says five.
+
+        Its uncertainty would tell the count too, so that is widened to a power of four. Draws are left as they are.
+        """
+        if self.covariance is None:
+            return self
+        loadings, covariance = self.loadings.copy(), self.covariance.copy()
+        flags, sizes = loadings[:, : self.n_flags], sizes[:, None]
+        spread = np.sqrt(1 + (flags[..., :-1] ** 2).sum(axis=2))
+        counts = sizes * ndtr(-np.abs(flags[..., -1]) / spread)
+        few = (counts > 0.5) & (counts < SMALL_COUNT + 0.5)
+        flags[few, -1] = np.copysign(spread * ndtri(SMALL_COUNT / 2 / sizes), flags[..., -1])[few]
+        variances = np.diagonal(packed.unpack(covariance[:, : self.n_flags][few]), axis1=1, axis2=2)
+        widened = 4 ** np.ceil(np.log2(variances.clip(min=1e-12)) / 2)
+        widened[:, -1] = _RARE_INTERCEPT_VARIANCE
+        covariance[:, : self.n_flags][few] = packed.pack(widened[..., None] * np.eye(loadings.shape[2]))
+        return replace(self, loadings=loadings, covariance=covariance)
 
     def tidied(self) -> Self:
         """The same fit with the strongest factor first, and each factor's largest loading positive."""
