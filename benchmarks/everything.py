@@ -23,7 +23,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from benchmarks.common import in_fresh_process, peak_megabytes
-from benchmarks.everything_cases import FAMILIES
+from benchmarks.everything_cases import FAMILIES, SEED
 
 SIZES = ("small", "usual", "tenfold")
 MOST_GROWTH = 12
@@ -34,11 +34,18 @@ from benchmarks.everything_cases import FAMILIES
 for family in map(FAMILIES.get, ["HIFM", "GFA", "HITF", "FusedLogistic"]):
     family.cases[0].call(SimpleNamespace(**family.inputs(family.small)))
 """
+# It joins every pair of rows, so it has one size.
+PER_PATIENT = f"""
+from phenorisk import reproduce_per_patient_fusion, simulate
+planted = simulate.simulate_subgroups(n_rows=100, seed={SEED})
+reproduce_per_patient_fusion(planted.X[["x", "w0"]], planted.y, exposure="x")
+"""
 ONCE = {
     "start python, import pandas (the floor)": ["-c", "import pandas"],
     "start import all four estimators": ["-c", "from phenorisk import GFA, HIFM, HITF, FusedLogistic"],
     "start --help": ["-m", "phenorisk", "--help"],
     "start demo": ["-m", "phenorisk", "demo"],
+    "start per-patient fusion, 100 rows": ["-c", PER_PATIENT],
     "compile four small fits, empty Numba cache": ["-c", FIRST_FITS],
 }
 LINE = "{:<42}{:>8}{:>8}{:>8}{:>8}{:>7}{:>7}{:>7}{:>7}{:>9}  {}"

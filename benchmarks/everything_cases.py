@@ -23,7 +23,7 @@ from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import StratifiedGroupKFold
 from sklearn.multioutput import MultiOutputClassifier
 
-from phenorisk import GFA, HIFM, HITF, FusedLogistic, evaluation, load, plots, reproduce_per_patient_fusion, simulate
+from phenorisk import GFA, HIFM, HITF, FusedLogistic, evaluation, load, plots, simulate
 from phenorisk.cli import app
 from phenorisk.evaluation import drift
 from phenorisk.simulate.hospital import OUTCOMES
@@ -91,7 +91,7 @@ def estimator_cases(kind, fit, peer, applying):
     apply = f"the peer's {applying}", lambda d: getattr(d.peer_model, applying)(d.plain)
     cases = [Case("fit", fit, peer, "model")]
     for name, value in public.items():
-        if inspect.isfunction(value) and name not in ("fit", "check_settings", "recalibrated", *OF_DRAWS):
+        if inspect.isfunction(value) and name not in ("fit", "check_settings", "recalibrated", "covariance", *OF_DRAWS):
             takes_rows = "X" in inspect.signature(value).parameters
             floor = ONE_LINE if name.startswith("plot_") else apply if takes_rows else PICKLE
             cases.append(Case(name, partial(method, name), floor, "saved" if name == "save" else None))
@@ -265,14 +265,19 @@ def fit_fusion(d, **settings):
     return FusedLogistic(exposure="x", **settings).fit(d.X, d.y)
 
 
-def per_patient(d):
-    return reproduce_per_patient_fusion(d.X[["x", "w0"]], d.y, exposure="x")
+def recalibrated(d):
+    fit = evaluation.recalibrate(d.y, d.risks, [True] * 3, pd.Categorical(d.X["population"]))
+    return d.model.recalibrated(fit.recalibration)
 
 
+HIFM_MORE = [
+    Case("covariance", lambda d: d.model.covariance("target"), PICKLE),
+    Case("recalibrated, with its fit", recalibrated, PICKLE),
+]
 FACTORISING = "NMF, rank given", lambda d: NMF(12, solver="mu", beta_loss="kullback-leibler").fit(d.plain)
 FLAT_INIT = "past.csv --id patient_id --target age>=75 " + " ".join(f"--outcome {name}" for name in OUTCOMES)
 FAMILIES = {
-    "HIFM": Family(1000, 10_000, operations, estimator_cases(HIFM, fit_hifm, BOOSTING, "predict_proba")),
+    "HIFM": Family(1000, 10_000, operations, estimator_cases(HIFM, fit_hifm, BOOSTING, "predict_proba") + HIFM_MORE),
     "HIFM-gibbs": Family(1000, 3000, operations, sampler_cases(fit_hifm, BOOSTING)),
     "GFA": Family(200, 3000, views, estimator_cases(GFA, fit_gfa, ANALYSIS, "transform")),
     "GFA-gibbs": Family(200, 1000, views, sampler_cases(fit_gfa, ANALYSIS)),

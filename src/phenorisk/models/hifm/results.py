@@ -127,17 +127,19 @@ def reasons(layout: Layout, layer: PopulationLayer, cells: Cells, n_reasons: int
 
 
 def reasons_table(layout: Layout, table: np.ndarray, index: pd.Index) -> pd.DataFrame:
-    terms = np.array([column.name for column in layout.predictors.columns], object)[table[..., 0].astype(int)]
-    terms[..., 0], terms[..., -1] = "(baseline)", "(other predictors)"
+    names = pd.Index([*(column.name for column in layout.predictors.columns), "(baseline)", "(other predictors)"])
+    terms = table[..., 0].astype(int)
+    terms[..., 0], terms[..., -1] = len(names) - 2, len(names) - 1
     n_outcomes, n_terms = terms.shape[1:]
     return pd.DataFrame(
         {
             "row": index.to_flat_index().repeat(n_outcomes * n_terms),
-            "outcome": np.tile(np.repeat(layout.outcome_names, n_terms), len(index)),
-            "term": terms.ravel(),
+            "outcome": pd.Index(layout.outcome_names)[np.tile(np.arange(n_outcomes).repeat(n_terms), len(index))],
+            "term": names[terms.ravel()],
             "contribution": table[..., 1].ravel(),
             "filled": table[..., 2].ravel() > 0,
-        }
+        },
+        copy=False,
     )
 
 
