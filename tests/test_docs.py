@@ -1,6 +1,7 @@
 """The documentation's Python examples run: each page's blocks in order, in an empty folder."""
 
 import re
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -27,3 +28,12 @@ def test_examples_run(page, tmp_path, monkeypatch):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     assert not [link for link in LOCAL_LINK.findall(read(page)) if not (page.parent / link).exists()]
+
+
+def test_the_readme_links_to_every_page():
+    assert {f"docs/{page.name}" for page in PAGES[1:]} <= set(LOCAL_LINK.findall(read(PAGES[0])))
+
+
+@pytest.mark.parametrize("package", ["phenorisk", "phenorisk.study", "phenorisk.evaluation"])
+def test_the_api_page_has_every_public_name(package):
+    assert not [name for name in import_module(package).__all__ if f"`{name}`" not in read(ROOT / "docs/api.md")]
