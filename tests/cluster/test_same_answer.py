@@ -1,5 +1,6 @@
 """A cluster changes where the work is done, and nothing else."""
 
+import itertools
 from types import SimpleNamespace
 
 import numpy as np
@@ -63,7 +64,8 @@ class InThisProcess(Workers):
 
     def __init__(self, count):
         self.later, self.hosts = [[] for _ in range(count)], [Host(1) for _ in range(count)]
-        self._hosts = [SimpleNamespace(obey=lambda m, host=host: self._answered(host.obey(m))) for host in self.hosts]
+        self._hosts = [SimpleNamespace(obey=lambda *m, own=own: self._answered(own.obey(*m))) for own in self.hosts]
+        self._numbers = [itertools.count(1) for _ in self.hosts]
 
     def _answered(self, reply):
         return SimpleNamespace(result=lambda _: reply)
