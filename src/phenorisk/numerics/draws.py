@@ -1,5 +1,6 @@
 """Random draws inside kernels: many SFC64 streams side by side, so that whole vectors are drawn at once."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -26,15 +27,21 @@ def fill_words(stream: np.ndarray, words: np.ndarray) -> None:
             words[uint64(start * LANES + lane)] = word
 
 
+@scalar
+def word_at(key: uint64, place: uint64) -> uint64:
+    """A word of the key's SplitMix64 sequence. It needs no state, so a GPU's threads can each take their own."""
+    mixed = key + (place + uint64(1)) * uint64(0x9E3779B97F4A7C15)
+    mixed = (mixed ^ (mixed >> uint64(30))) * uint64(0xBF58476D1CE4E5B9)
+    mixed = (mixed ^ (mixed >> uint64(27))) * uint64(0x94D049BB133111EB)
+    return mixed ^ (mixed >> uint64(31))
+
+
 @kernel
 def open_stream(key: uint64) -> np.ndarray:
-    """The lanes' state, spread from one key by SplitMix64."""
+    """The lanes' state, spread from one key."""
     stream = np.empty(4 * LANES, uint64)
     for i in range(len(stream)):
-        key += uint64(0x9E3779B97F4A7C15)
-        mixed = (key ^ (key >> uint64(30))) * uint64(0xBF58476D1CE4E5B9)
-        mixed = (mixed ^ (mixed >> uint64(27))) * uint64(0x94D049BB133111EB)
-        stream[i] = mixed ^ (mixed >> uint64(31))
+        stream[i] = word_at(uint64(key), uint64(i))
     return stream
 
 
@@ -52,25 +59,38 @@ def uniform(bits: int32) -> float32:
     return (float32(int32(bits & 0x7FFFFFFF)) + float32(0.5)) * float32(2.0**-31)
 
 
+@scalar
+def normal_pair(radial: int32, angular: int32) -> tuple[float32, float32]:
+    """Two standard normal draws, by Box-Muller."""
+    radius = math.sqrt(abs(float32(2) * special.log(uniform(radial))))
+    sine, cosine = special.sin_cos_pi(float32(angular) * float32(2.0**-32))
+    return radius * sine, (radius if radial < 0 else -radius) * cosine
+
+
+@scalar
+def propose_positive(mean: float32, bits: int32, test: int32) -> tuple[float32, bool]:
+    """A proposal for N(mean, 1) given that it is positive, and whether it is refused.
+
+    Exponential proposals (Robert, 1995) give the distance from zero directly, so nothing cancels in the tail.
+    """
+    scale = float32(2) / (math.sqrt(mean * mean + float32(4)) - mean)
+    proposal = scale * abs(special.log(uniform(bits)))
+    return proposal, (proposal - scale) ** 2 > float32(-2) * special.log(uniform(test))
+
+
 @kernel
 def fill_normal(stream: np.ndarray, out: np.ndarray) -> None:
-    """Standard normal float32 draws by Box-Muller, into a flat buffer of even length."""
+    """Standard normal float32 draws, into a flat buffer of even length."""
     half = len(out) // 2
     bits = random_bits(stream, len(out))
     radial, angular, first, second = bits[:half], bits[half:], out[:half], out[half:]
     for i in range(half):
-        radius = np.sqrt(abs(float32(2) * special.log(uniform(radial[i]))))
-        sine, cosine = special.sin_cos_pi(float32(angular[i]) * float32(2.0**-32))
-        first[i] = radius * sine
-        second[i] = (radius if radial[i] < 0 else -radius) * cosine
+        first[i], second[i] = normal_pair(radial[i], angular[i])
 
 
 @kernel
 def positive_normal(stream: np.ndarray, means: np.ndarray) -> np.ndarray:
-    """Draws of N(mean, 1) given that they are positive; exact however far below zero the mean is.
-
-    Exponential proposals (Robert, 1995) give the distance from zero directly, so nothing cancels in the tail.
-    """
+    """Draws of N(mean, 1) given that they are positive; exact however far below zero the mean is."""
     draws = np.empty_like(means)
     waiting, places = means.copy(), np.arange(len(means)).astype(np.uint32)
     proposals, refused = np.empty_like(means), np.empty(len(means), np.uint8)
@@ -79,10 +99,7 @@ def positive_normal(stream: np.ndarray, means: np.ndarray) -> np.ndarray:
         bits = random_bits(stream, 2 * count)
         tests = bits[count:]
         for i in range(count):
-            mean = waiting[i]
-            scale = float32(2) / (np.sqrt(mean * mean + float32(4)) - mean)
-            proposals[i] = scale * abs(special.log(uniform(bits[i])))
-            refused[i] = (proposals[i] - scale) ** 2 > float32(-2) * special.log(uniform(tests[i]))
+            proposals[i], refused[i] = propose_positive(waiting[i], bits[i], tests[i])
         kept = uint64(0)
         for i in range(count):
             draws[places[i]] = proposals[i]

@@ -3,6 +3,8 @@
 With the batch last, every inner loop is a vector operation; LAPACK would spend its time on calls.
 """
 
+import math
+
 import numpy as np
 
 from phenorisk.numerics.compiled import kernel, scalar
@@ -58,9 +60,9 @@ def gaussian_update(
                 _divide(precision, at(i, j), precision, at(j, j))
                 _subtract_product(shift, i, precision, at(i, j), shift, j)
         for b in range(batch):
-            precision[at(i, i), b] = np.sqrt(precision[at(i, i), b])
+            precision[at(i, i), b] = math.sqrt(precision[at(i, i), b])
         _divide(shift, i, precision, at(i, i))
-    spread = np.sqrt(1 - relaxation**2)
+    spread = math.sqrt(1 - relaxation**2)
     for i in range(size - 1, -1, -1):
         for b in range(batch):
             shift[i, b] = (1 - relaxation) * shift[i, b] + spread * noise[i, b]

@@ -1,5 +1,6 @@
 """Branch-free float32 functions. A call into libm would stop a loop from being vectorised."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -47,8 +48,8 @@ _quantile = _polynomial(lambda centred: -ndtri_exp(-((centred + 2) ** 4) / 2), 9
 def exp(x: float32) -> float32:
     """e^x for x < 88. It stops falling at about 1e-18, so that products of two never turn denormal."""
     power = max(x * _INVERSE_LOG_2, float32(-60))
-    whole = np.rint(power)
-    return _exp2(power - whole) * int32((int32(whole) + 127) << 23).view(float32)
+    biased = int32(power + float32(127.5))
+    return _exp2(power - float32(int32(biased - 127))) * int32(biased << 23).view(float32)
 
 
 @scalar
@@ -76,7 +77,7 @@ def tail(x: float32) -> float32:
 @scalar
 def inverse_tail(mass: float32) -> float32:
     """The x >= 0 with Phi(-x) = mass. It stops rising at about 9."""
-    return _quantile(np.sqrt(np.sqrt(float32(-2) * log(max(mass, float32(1e-18))))) - _QUANTILE_CENTRE)
+    return _quantile(math.sqrt(math.sqrt(float32(-2) * log(max(mass, float32(1e-18))))) - _QUANTILE_CENTRE)
 
 
 @scalar

@@ -5,16 +5,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy import float32, uint64
 
+from phenorisk.models.latent import sampled_cells as cell
 from phenorisk.models.latent.cells import PADDING, TILE, Block
-from phenorisk.numerics import draws, packed, special
-from phenorisk.numerics.compiled import kernel, scalar
+from phenorisk.numerics import draws, packed
+from phenorisk.numerics.compiled import kernel
 from phenorisk.numerics.marks import marked_places
 from phenorisk.numerics.thin_products import WIDTH, multiply
 
-_FAR_TAIL = float32(-4)
-"""A latent mean this far on the wrong side of its threshold gets a fresh draw, which is exact at any distance."""
-_JOSTLE_EVERY = 4
-_TINY = float32(1e-18)
 
 
 class RowState(NamedTuple):
@@ -102,17 +99,6 @@ def start_rows(block: Block, scores: np.ndarray) -> RowState:
     return RowState(latents, np.concatenate([scores.astype(float32) * real, real], axis=1))
 
 
-@scalar
-def _opposite_tail(offset: float32, margin: float32) -> float32:
-    """N(0, 1)'s mass beyond the opposite quantile of its truncation at -margin; negative if that is below zero."""
-    beyond, cut = special.tail(offset), special.tail(margin)
-    removed, kept = (cut, float32(1) - cut) if margin > 0 else (float32(1) - cut, cut)
-    # Each side is worked out from small masses, which float32 holds precisely.
-    above = kept - beyond if offset > 0 else beyond - removed
-    below = removed + (beyond if offset > 0 else float32(1) - beyond)
-    return max(above, _TINY) if above < below else -below
-
-
 @kernel
 def _propose(flags: np.ndarray, means: np.ndarray, latents: np.ndarray, redraw: np.ndarray, stream: np.ndarray) -> None:
     """Untruncated draws, with those of the wrong sign marked. Most cells lie far from their threshold."""
@@ -122,7 +108,7 @@ def _propose(flags: np.ndarray, means: np.ndarray, latents: np.ndarray, redraw: 
         for i in range(TILE):
             flag, proposal = flags[j, i], means[j, i] + noise[j, i]
             latents[j, i] = float32(0) if flag == PADDING else proposal
-            redraw[j, i] = (flag >= 0) & ((proposal > 0) != (flag > 0))
+            redraw[j, i] = cell.contradicts(flag, proposal)
 
 
 @kernel
@@ -139,25 +125,19 @@ def _overrelax(
 
     A plain reflection about the mean would be cheaper, but its refusals act as friction on the loadings.
     """
-    noise = np.empty((len(flags) // _JOSTLE_EVERY + 1, TILE), float32)
+    noise = np.empty((len(flags) // cell.JOSTLE_EVERY + 1, TILE), float32)
     draws.fill_normal(stream, noise.reshape(noise.size))
-    turn = draws.random_bits(stream, 1)[0] % _JOSTLE_EVERY
+    turn = draws.random_bits(stream, 1)[0] % cell.JOSTLE_EVERY
     margins, tails = np.empty(TILE, float32), np.empty(TILE, float32)
     # Two short loops run faster than one long one.
     for j in range(len(flags)):
-        memory = float32(-relaxation if j % _JOSTLE_EVERY == turn else 1)
-        spread, row = np.sqrt(float32(1) - memory * memory), j // _JOSTLE_EVERY
+        memory = float32(-relaxation if j % cell.JOSTLE_EVERY == turn else 1)
+        spread, row = np.sqrt(float32(1) - memory * memory), j // cell.JOSTLE_EVERY
         for i in range(TILE):
-            flag, mean = flags[j, i], means[j, i]
-            sign = float32(1) if flag > 0 else float32(-1)
-            margin, offset = float32(np.inf) if flag < 0 else sign * mean, sign * (latents[j, i] * scale[j] - mean)
-            proposal = memory * offset + spread * noise[row, i]
-            margins[i], tails[i] = margin, _opposite_tail(proposal if proposal > -margin else offset, margin)
-            redraw[j, i] = margin < _FAR_TAIL
+            margin, tails[i] = cell.aim(flags[j, i], means[j, i], latents[j, i] * scale[j], memory, spread * noise[row, i])
+            margins[i], redraw[j, i] = margin, margin < cell.FAR_TAIL
         for i in range(TILE):
-            distance = special.inverse_tail(abs(tails[i]))
-            offset = max(distance if tails[i] > 0 else -distance, -margins[i])
-            value = means[j, i] + (offset if flags[j, i] > 0 else -offset)
+            value = cell.jump(flags[j, i], means[j, i], margins[i], tails[i])
             latents[j, i] = float32(0) if flags[j, i] == PADDING else value
 
 
@@ -198,8 +178,8 @@ def _update_gaps(
     memory, spread = float32(relaxation), float32(np.sqrt(1 - relaxation**2))
     for j in range(len(numbers)):
         for i in range(TILE):
-            draw = means[j, i] + memory * (latents[j, i] - means[j, i]) + spread * noise_sd[j] * noise[j, i]
-            latents[j, i] = draw * real[i] if np.isnan(numbers[j, i]) else numbers[j, i]
+            jolt = spread * noise_sd[j] * noise[j, i]
+            latents[j, i] = cell.fill_gap(numbers[j, i], means[j, i], latents[j, i], memory, jolt) * real[i]
 
 
 @kernel
@@ -215,11 +195,8 @@ def _laplace_scores(
         for other in range(h + 1):
             precision[packed.at(h, other)] = shared[h, other]
         for i in range(TILE):
-            # The two roots of Michael, Schucany and Haas (1976), written for v so that f = 0 is harmless.
-            centre, quarter = abs(old[h, i]) / np.sqrt(2) + 1e-12, normal[h * TILE + i] ** 2 / 4
-            large = centre + quarter + np.sqrt(quarter * (quarter + 2 * centre))
-            keep = draws.uniform(bits[h * TILE + i]) * (large + centre) <= large
-            precision[packed.at(h, h), i] += 1 / large if keep else large / centre**2
+            place = h * TILE + i
+            precision[packed.at(h, h), i] += cell.laplace_precision(old[h, i], normal[place], bits[place])
     scores = old[:k].astype(np.float64)
     packed.gaussian_update(precision, shift.astype(np.float64), noise.astype(np.float64), scores, relaxation)
     return scores.astype(float32)
