@@ -52,11 +52,11 @@ def records(n_rows, prevalences=(0.003, 0.3)):
     return Cells(flags, numbers), (rng.random(n_rows) < 0.25).astype(int)
 
 
-def warm_sweep(cells, populations, mapper):
+def warm_sweep(cells, populations, mapper, device="cpu"):
     """A call that runs one more sweep, with every move on."""
     guess = fit_variational(cells.take(np.s_[:5000]), populations[:5000], K, False, 0, mapper, Runtime())
     start, state = sampling.start_chain(guess, K, cells.flags.shape[1], np.random.default_rng(0))
-    rows = sampler_rows(cells, populations, start, mapper, Runtime())
+    rows = sampler_rows(cells, populations, start, mapper, Runtime(device=device))
     indices = itertools.count()
 
     def sweep():
@@ -105,14 +105,19 @@ def compare_hmsc(rscript):
     print(f"5,000 x 184: Hmsc {theirs * 1e3:.0f} ms; ours {ours * 1e3:.1f} ms ({theirs / ours:.0f}x)")
 
 
-def papers_job():
+def papers_job(device="cpu", seed=0):
     cells, populations = records(60_000)
     table = pd.concat(
         [pd.DataFrame(cells.flags).add_prefix("flag"), pd.DataFrame(cells.numbers).add_prefix("x")], axis=1
     )
     outcomes = table.columns[100:105]
-    model = HIFM(**PUBLISHED, n_components=K, n_warmup=1500, n_draws=1500, random_state=0)
-    return seconds(lambda: model.fit(table.drop(columns=outcomes), table[outcomes], population=populations).summary())
+    model = HIFM(**PUBLISHED, n_components=K, n_warmup=1500, n_draws=1500, random_state=seed)
+    x, y = table.drop(columns=outcomes), table[outcomes]
+    return seconds(lambda: model.fit(x, y, population=populations, runtime=Runtime(device=device)).summary()), model
+
+
+def papers_seconds():
+    return papers_job()[0]
 
 
 def small_fit():
@@ -137,4 +142,4 @@ if __name__ == "__main__":
     command = [sys.executable, "-m", "phenorisk", "--help"]
     print(f"phenorisk --help: {seconds(lambda: subprocess.check_output(command), 9):.2f} s")
     if not arguments.quick:
-        print("The paper's 3,000 sweeps on all cores: {:.0f} s, {:.0f} MB".format(*in_fresh_process(papers_job)))
+        print("The paper's 3,000 sweeps on all cores: {:.0f} s, {:.0f} MB".format(*in_fresh_process(papers_seconds)))

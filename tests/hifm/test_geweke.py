@@ -131,6 +131,7 @@ def z_scores(sampler, n_populations, n_sweeps, rng):
         pytest.param(Sampler(share_loadings=True, laplace=True, prior=PRIOR), 2, id="Laplace scores"),
     ],
 )
+@pytest.mark.usefixtures("each_device")
 def test_the_sampler_keeps_the_joint_distribution(sampler, n_populations, rng):
     scores = z_scores(sampler, n_populations, 12_000, rng)
     assert not {name: z for name, z in scores.items() if not abs(z) < LIMIT}

@@ -13,6 +13,9 @@ import numpy as np
 import scipy.linalg  # noqa: F401  Loads the BLAS that kernels call, so that the controller below finds it.
 from threadpoolctl import ThreadpoolController
 
+from phenorisk.errors import InputError
+from phenorisk.numerics.gpu import require_gpu
+
 if TYPE_CHECKING:
     from distributed import Client
 
@@ -25,7 +28,7 @@ Mapper = Callable[..., Iterator[Any]]
 
 @dataclass(frozen=True, kw_only=True)
 class Runtime:
-    """Settings that change how a fit runs, never its answer.
+    """Settings that change how a fit runs, never its answer, but that a GPU draws other random numbers.
 
     `client` is a Dask client, whose workers then hold the rows. `device` is where the Gibbs samplers' rows are.
     `checkpoint` is a file in which a long fit keeps its state every `checkpoint_seconds`; the same fit started
@@ -37,6 +40,14 @@ class Runtime:
     checkpoint: str | os.PathLike[str] | None = None
     checkpoint_seconds: float = 30.0
     progress: Callable[[str, int, int], None] | None = None
+
+    def __post_init__(self) -> None:
+        if self.device not in ("cpu", "cuda"):
+            raise InputError(f'The device must be "cpu" or "cuda", not {self.device!r}.')
+        if self.device == "cuda":
+            if self.client is not None:
+                raise InputError("Choose a Dask cluster or a GPU, not both.")
+            require_gpu()
 
     def report(self, stage: str, done: int, total: int) -> None:
         if self.progress:

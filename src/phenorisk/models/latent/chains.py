@@ -37,7 +37,12 @@ class Schedule:
 
 def sampler_rows(cells: Table, groups: np.ndarray, start: RowStart, mapper: Mapper, runtime: Runtime) -> SamplerRows:
     """The rows of one chain, of either model."""
-    return make_blocks(cells, groups, start, mapper)
+    rows = make_blocks(cells, groups, start, mapper)
+    if runtime.device == "cpu":
+        return rows
+    from phenorisk.models.latent.cuda_rows import CudaRows
+
+    return CudaRows(rows)
 
 
 @dataclass

@@ -56,7 +56,7 @@ def _flag_latent(flag: int8, mean: float32, latent: float32, memory: float32, ke
 
 @_kernel
 def update_cells(
-    flags: Any, numbers: Any, means: Any, stack: Any, scales: Any, squares: Any, relaxation: float32, key: uint64
+    flags: Any, numbers: Any, means: Any, stack: Any, squares: Any, scales: Any, relaxation: float32, key: uint64
 ) -> None:
     """Update the stack's latent values and its noise. `squares` gets each warp's sum of their squares.
 
@@ -94,9 +94,7 @@ def update_cells(
 
 
 @_kernel
-def update_laplace_scores(
-    precision: Any, shift: Any, noise: Any, scores: Any, relaxation: float, key: uint64
-) -> None:
+def update_laplace_scores(precision: Any, shift: Any, noise: Any, scores: Any, relaxation: float, key: uint64) -> None:
     """Each row adds its own prior precisions to its copy of the shared triangle, and moves its scores."""
     i = cuda.grid(1)
     if i < scores.shape[1]:

@@ -13,7 +13,6 @@ from phenorisk.numerics.marks import marked_places
 from phenorisk.numerics.thin_products import WIDTH, multiply
 
 
-
 class RowState(NamedTuple):
     """latents (tile, column, row) and scores (tile, factor + constant, row); all zero in padding."""
 
@@ -134,7 +133,9 @@ def _overrelax(
         memory = float32(-relaxation if j % cell.JOSTLE_EVERY == turn else 1)
         spread, row = np.sqrt(float32(1) - memory * memory), j // cell.JOSTLE_EVERY
         for i in range(TILE):
-            margin, tails[i] = cell.aim(flags[j, i], means[j, i], latents[j, i] * scale[j], memory, spread * noise[row, i])
+            margin, tails[i] = cell.aim(
+                flags[j, i], means[j, i], latents[j, i] * scale[j], memory, spread * noise[row, i]
+            )
             margins[i], redraw[j, i] = margin, margin < cell.FAR_TAIL
         for i in range(TILE):
             value = cell.jump(flags[j, i], means[j, i], margins[i], tails[i])
