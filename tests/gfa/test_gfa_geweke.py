@@ -85,6 +85,7 @@ def z_scores(sampler, n_sweeps, rng):
 
 
 @pytest.mark.parametrize("changes", [{}, {"relaxation": 0.0, "extra_moves": False}], ids=["default", "plain"])
+@pytest.mark.usefixtures("each_device")
 def test_the_sampler_keeps_the_joint_distribution(changes, rng):
     scores = z_scores(replace(SAMPLER, **changes), 15_000, rng)
     assert not {name: z for name, z in scores.items() if not abs(z) < LIMIT}

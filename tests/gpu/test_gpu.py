@@ -1,6 +1,6 @@
 """The GPU's row step against the CPU's. The samplers' Geweke tests run on it too."""
 
-import importlib.util
+import sys
 
 import numpy as np
 import pytest
@@ -15,8 +15,8 @@ from phenorisk.simulate import simulate_hospital, simulate_views
 K = 3
 
 
-@pytest.mark.skipif(importlib.util.find_spec("cupy") is not None, reason="CuPy is installed")
-def test_asking_for_a_gpu_without_one_is_a_clear_error():
+def test_asking_for_a_gpu_without_its_packages_is_a_clear_error(monkeypatch):
+    monkeypatch.setitem(sys.modules, "cupy", None)
     with pytest.raises(InputError, match=r"needs an NVIDIA GPU.*\[cuda\]"):
         Runtime(device="cuda")
 
