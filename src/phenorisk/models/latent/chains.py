@@ -11,7 +11,7 @@ from phenorisk.models.latent.checkpoint import Checkpoint
 from phenorisk.models.latent.sampled_rows import RowState
 from phenorisk.models.latent.stored import Table
 from phenorisk.numerics.cluster import hold_each, prefers_copies
-from phenorisk.numerics.runtime import Mapper, Runtime, SamplerRows, keys
+from phenorisk.numerics.runtime import Mapper, RowBlocks, Runtime, SamplerRows, keys
 
 _MAX_DRAWS = 1000
 _MAX_DRAW_BYTES = 100e6
@@ -42,6 +42,7 @@ def sampler_rows(cells: Table, groups: np.ndarray, start: RowStart, mapper: Mapp
         return rows
     from phenorisk.models.latent.cuda_rows import CudaRows
 
+    assert isinstance(rows, RowBlocks)  # A runtime has a GPU or a cluster, never both.
     return CudaRows(rows)
 
 

@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Sequence
-from itertools import groupby
 
 import cupy
 import numpy as np
@@ -15,7 +14,7 @@ from phenorisk.models.latent.cuda_kernels import ROWS_PER_THREAD, THREADS, WARP
 from phenorisk.models.latent.sampled_rows import RowParameters, RowState, RowSums, sample_rows
 from phenorisk.numerics import packed
 from phenorisk.numerics.gpu import gpu_memory
-from phenorisk.numerics.runtime import RowBlocks, Step
+from phenorisk.numerics.runtime import RowBlocks, Step, runs
 
 BLOCKS_PER_SLAB = 256
 """Enough rows to fill the GPU, and few enough for sums in float32."""
@@ -26,10 +25,9 @@ class CudaRows:
 
     def __init__(self, rows: RowBlocks) -> None:
         self._n_blocks, self._slabs = len(rows), []
-        for group, members in groupby(range(len(rows)), rows.groups.__getitem__):
-            places = list(members)
-            for start in places[::BLOCKS_PER_SLAB]:
-                span = slice(start, min(start + BLOCKS_PER_SLAB, places[-1] + 1))
+        for group, (first, stop) in enumerate(runs(rows.groups)):
+            for start in range(first, stop, BLOCKS_PER_SLAB):
+                span = slice(start, min(start + BLOCKS_PER_SLAB, stop))
                 with gpu_memory():
                     self._slabs.append((group, span, _Slab(rows.blocks[span], rows.states[span])))
 
