@@ -74,4 +74,8 @@ def _place_in_line(patients: ArrayLike | None, strata: ArrayLike, rng: np.random
     n_rows = np.bincount(patient)
     rarest = np.full(len(n_rows), len(rarity))
     np.minimum.at(rarest, patient, rarity[stratum])
-    return np.lexsort((rng.random(len(n_rows)), n_rows, rarest)).argsort()[patient]
+    shuffled, kind = rng.random(len(n_rows)).argsort(), rarest * (n_rows.max(initial=0) + 1) + n_rows
+    kind = kind.astype(np.min_scalar_type(kind.max(initial=0)))  # Small integers sort in linear time.
+    place = np.empty_like(shuffled)
+    place[shuffled[kind[shuffled].argsort(kind="stable")]] = np.arange(len(place))
+    return place[patient]
