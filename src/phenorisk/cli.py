@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from datetime import date
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -107,11 +107,16 @@ def cohort(
 
 
 @app.command()
-def run(study: StudyPath, output: Folder = Path("results"), scheduler: Scheduler = None) -> None:
+def run(
+    study: StudyPath,
+    output: Folder = Path("results"),
+    scheduler: Scheduler = None,
+    device: Annotated[str, Option(metavar="cpu|cuda", help="Where a Gibbs sampler keeps its rows.")] = "cpu",
+) -> None:
     """Fit, evaluate on held-out patients, and write the report."""
     from phenorisk.study import run_study
 
-    with _runtime(scheduler) as runtime, _progress_bar() as progress:
+    with _runtime(scheduler, device) as runtime, _progress_bar() as progress:
         result = run_study(study, output, runtime=runtime, progress=progress)
     _tell("Warning", result.warnings)
     _say(result.summary)
@@ -178,12 +183,12 @@ def validate(
 
 
 @contextmanager
-def _runtime(scheduler: str | None) -> Iterator["Runtime"]:
+def _runtime(scheduler: str | None, device: Any = "cpu") -> Iterator["Runtime"]:
     from phenorisk.numerics.cluster import connect
     from phenorisk.numerics.runtime import Runtime
 
     with connect(scheduler) as client:
-        yield Runtime(client=client)
+        yield Runtime(client=client, device=device)
 
 
 @contextmanager

@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from phenorisk import GFA, HIFM, InputError, Runtime
+from phenorisk import GFA, HIFM, InputError, Runtime, cli
 from phenorisk.models.latent.cells import Cells, from_tiles, make_blocks
 from phenorisk.models.latent.sampled_rows import row_parameters, sample_rows, start_rows
 from phenorisk.numerics.runtime import keys
 from phenorisk.simulate import simulate_hospital, simulate_views
+from phenorisk.study import run_study
 
 K = 3
 
@@ -19,6 +20,33 @@ def test_asking_for_a_gpu_without_its_packages_is_a_clear_error(monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", None)
     with pytest.raises(InputError, match=r"needs an NVIDIA GPU.*\[cuda\]"):
         Runtime(device="cuda")
+
+
+def test_the_command_line_says_so_before_it_reads_anything(monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    monkeypatch.setattr(sys, "argv", ["phenorisk", "run", "absent.toml", "--device", "cuda"])
+    with pytest.raises(SystemExit, match="1"):
+        cli.main()
+    assert "needs an NVIDIA GPU" in capsys.readouterr().err
+
+
+def test_a_study_hands_the_gpu_to_its_sampler_and_needs_one(monkeypatch, tmp_path):
+    def stand_in(cells, groups, start, mapper, runtime):
+        devices.add(runtime.device)
+        return make_blocks(cells, groups, start, mapper)
+
+    monkeypatch.setattr("phenorisk.numerics.runtime.require_gpu", lambda: None)
+    monkeypatch.setattr("phenorisk.models.latent.chains.sampler_rows", stand_in)
+    devices, study = set(), tmp_path / "study.toml"
+    simulate_hospital(1500).operations.to_csv(tmp_path / "operations.csv", index=False)
+    text = 'format_version = 1\ndata = {path = "operations.csv", id = "patient_id"}\nsplit = {test_share = 0.3}\n'
+    text += 'outcomes = {complication_30d = "binary"}\npredictors = {age = "continuous", albumin = "continuous"}\n'
+    study.write_text(text)
+    with pytest.raises(InputError, match="Only a sampler uses a GPU"):
+        run_study(study, tmp_path / "results", runtime=Runtime(device="cuda"))
+    study.write_text(text + 'model = {inference = "gibbs", n_warmup = 10, n_draws = 10}')
+    run_study(study, tmp_path / "results", runtime=Runtime(device="cuda"))
+    assert devices == {"cuda"}
 
 
 def test_an_unknown_device_is_refused():

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from phenorisk.errors import InputWarning
+from phenorisk.errors import InputError, InputWarning
 from phenorisk.evaluation import Evaluation, ReferralComparison
 from phenorisk.models.hifm.estimator import HIFM
 from phenorisk.numerics.runtime import Runtime
@@ -54,14 +54,17 @@ def run_study(
     Every fit gets `runtime`, with `progress` if that is given. The run chooses the checkpoint.
     """
     path, directory = Path(study), Path(output)
-    settings = read_study(path)
+    settings, runtime = read_study(path), runtime or Runtime()
+    if runtime.device == "cuda" and all(
+        part.inference != "gibbs" for part in (settings.model, settings.factors) if part
+    ):
+        raise InputError(f'Only a sampler uses a GPU, and {path} has none. Use the CPU, or set inference = "gibbs".')
     findings, cohort, plans = plan_study(settings, path)
     findings.raise_errors()
     make_folder(directory)
     described = describe(settings, path, cohort)
 
     # The risk model goes last: a finished fit deletes its checkpoint, so little should remain to be killed after it.
-    runtime = runtime or Runtime()
     runtime = replace(runtime, checkpoint=None, progress=progress or runtime.progress)
     analyses = [plan(runtime) for plan in plans]
     risk = study_risk(settings, cohort, replace(runtime, checkpoint=directory / CHECKPOINT)) if cohort else None

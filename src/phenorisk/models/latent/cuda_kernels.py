@@ -68,6 +68,7 @@ def update_cells(
     first = cuda.blockIdx.x * THREADS * ROWS_PER_THREAD + cuda.threadIdx.x
     rows = range(first, min(first + THREADS * ROWS_PER_THREAD, stack.shape[1]), THREADS)
     own_key, values, total = draws.word_at(key, uint64(j)), stack[j], float32(0)
+    i: Any
     if j < n_flags:
         jostled = uint64(j) % uint64(cell.JOSTLE_EVERY) == key % uint64(cell.JOSTLE_EVERY)
         memory = -relaxation if jostled or relaxation == 0 else float32(1)

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from typing import Any
 
 import cupy
 import numpy as np
@@ -41,11 +42,11 @@ class CudaRows:
             # Everything is queued before anything is fetched, so that the GPU does not wait for Python.
             inputs = [_upload(group) for group in parameters]
             for group, span, slab in self._slabs:
-                slab.sample(parameters[group], *inputs[group], block_keys[span.start])
-        sums: list[list[RowSums]] = [[] for _ in parameters]
+                slab.sample(parameters[group], block_keys[span.start], *inputs[group])
+        sums: list[list[Any]] = [[] for _ in parameters]
         for group, _, slab in self._slabs:
             sums[group].append(slab.sums())
-        return [RowSums(*map(sum, zip(*parts, strict=True))) for parts in sums]
+        return [RowSums._make(map(sum, zip(*parts, strict=True))) for parts in sums]
 
     def get_states(self) -> list[RowState]:
         return [state for _, _, slab in self._slabs for state in slab.get_states()]
@@ -92,10 +93,10 @@ class _Slab:
     def sample(
         self,
         parameters: RowParameters,
+        key: uint64,
         to_means: cupy.ndarray,
         to_scores: cupy.ndarray,
         scales: cupy.ndarray,
-        key: uint64,
     ) -> None:
         cupy.dot(to_means, self.scores, out=self.means)
         cuda_kernels.update_cells[self.grid, THREADS](

@@ -56,7 +56,7 @@ def fill_gap(number: float32, mean: float32, latent: float32, memory: float32, j
 
 
 @scalar
-def laplace_precision(score: float32, normal: float32, bits: int32) -> float:
+def laplace_precision(score: float32, normal: float32, bits: int32) -> np.floating:
     """1/v given f, where f ~ N(0, v) and v ~ Exponential(1): an inverse Gaussian.
 
     The two roots of Michael, Schucany and Haas (1976), written for v so that f = 0 is harmless.
