@@ -10,7 +10,7 @@ from sklearn.metrics import roc_auc_score
 from phenorisk import InputError, load
 from phenorisk.storage import read_model
 from phenorisk.study import score_table, validate_model
-from phenorisk.study.findings import fingerprint
+from phenorisk.tables.findings import fingerprint
 
 OUTCOME = "complication_30d"
 

@@ -3,8 +3,9 @@
 from phenorisk.evaluation.comparison import Evaluation, evaluate
 from phenorisk.evaluation.inputs import OVERALL
 from phenorisk.evaluation.leaks import Leak, find_leaks
+from phenorisk.evaluation.ranking import priority
 from phenorisk.evaluation.recalibration import recalibrate
-from phenorisk.evaluation.referral import ReferralComparison, compare_referral, priority
+from phenorisk.evaluation.referral import ReferralComparison, compare_referral
 from phenorisk.evaluation.rivals import rival_predictions
 from phenorisk.evaluation.splits import folds_by_patient, split_by_patient, split_by_time
 

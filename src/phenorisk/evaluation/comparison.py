@@ -9,8 +9,7 @@ import pandas as pd
 
 from phenorisk.errors import InputError
 from phenorisk.evaluation.curves import BIN_COLUMNS, COUNT_COLUMNS, curve_points, even_edges, fine_bins, stack_curves
-from phenorisk.evaluation.inputs import OVERALL, Rows, read_rows
-from phenorisk.evaluation.inputs import population_labels as population_labels
+from phenorisk.evaluation.inputs import OVERALL, Rows, population_labels, read_rows
 from phenorisk.evaluation.metrics import (
     BETTER_SIGN,
     BINARY_METRICS,

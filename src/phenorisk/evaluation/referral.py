@@ -12,8 +12,7 @@ from phenorisk.errors import InputError
 from phenorisk.evaluation.capacity import Queue, weekly_shares
 from phenorisk.evaluation.curves import COUNT_COLUMNS
 from phenorisk.evaluation.inputs import OVERALL, Rows, numbers, read_rows
-from phenorisk.evaluation.ranking import Combine, describe_priority
-from phenorisk.evaluation.ranking import priority as priority
+from phenorisk.evaluation.ranking import Combine, describe_priority, priority
 from phenorisk.evaluation.resampling import INTERVAL, draw_weights, interval, ratio, winner
 from phenorisk.evaluation.splits import patient_codes
 

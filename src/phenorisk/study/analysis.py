@@ -6,7 +6,6 @@ from typing import Any
 
 from phenorisk.numerics.runtime import Runtime
 from phenorisk.report import Section
-from phenorisk.study.findings import fingerprint as fingerprint
 
 
 @dataclass(frozen=True)

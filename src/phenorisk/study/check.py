@@ -7,12 +7,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from phenorisk.errors import FEWER_CELLS, InputError, require_at_most, some_names
+from phenorisk.errors import FEWER_CELLS, InputError, count_rows, require_at_most, some_names
 from phenorisk.evaluation import Leak, find_leaks
 from phenorisk.models.hifm.estimator import HIFM
 from phenorisk.models.hifm.inputs import require_size
 from phenorisk.study.decisions import Described, Predictors, read_decisions
-from phenorisk.study.findings import Findings, count_rows
 from phenorisk.study.populations import (
     ALL,
     OTHER,
@@ -26,6 +25,7 @@ from phenorisk.study.referral import Candidates, already_referred, read_candidat
 from phenorisk.study.splitting import Partition, check_sizes, partition
 from phenorisk.study.study_file import Study
 from phenorisk.tables import Kind, Schema, guess_kind, to_labels, to_numbers
+from phenorisk.tables.findings import Findings
 
 MAX_CELLS = 500_000_000
 """Of training rows by encoded columns. The rivals hold several dense copies."""

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import pandas as pd
 
-from phenorisk.study.findings import Findings
+from phenorisk.tables.findings import Findings
 from phenorisk.tables.frames import find_column
 
 

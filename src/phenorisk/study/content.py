@@ -16,10 +16,10 @@ from phenorisk.report.characteristics import characteristics
 from phenorisk.report.population_map import PopulationMap, population_map
 from phenorisk.study.check import Cohort
 from phenorisk.study.evaluation_settings import EVERYONE, Referral
-from phenorisk.study.findings import fingerprint
 from phenorisk.study.risk import RiskResult
 from phenorisk.study.study_file import Study
 from phenorisk.tables import Schema
+from phenorisk.tables.findings import fingerprint
 from phenorisk.tables.frames import loose
 
 _LIBRARIES = ("phenorisk", "numpy", "scipy", "numba", "pandas", "scikit-learn", "duckdb")

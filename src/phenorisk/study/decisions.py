@@ -10,11 +10,11 @@ import pandas as pd
 
 from phenorisk.errors import InputError, some_names
 from phenorisk.study.columns import find_columns
-from phenorisk.study.findings import Findings, fingerprint
 from phenorisk.study.settings import locate_data
 from phenorisk.study.study_file import Study
 from phenorisk.tables import Kind, read_table, to_labels
 from phenorisk.tables.dates import to_times
+from phenorisk.tables.findings import Findings, fingerprint
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from phenorisk.study.settings import Settings
+from phenorisk.tables.settings import Settings
 
 DEFAULT_SHARE = 0.1
 EVERYONE = "everyone"

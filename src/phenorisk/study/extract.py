@@ -24,11 +24,11 @@ from phenorisk.cohort.warehouse_place import find_place
 from phenorisk.cohort.words import feature_in_words, outcome_in_words
 from phenorisk.errors import InputError, count_rows, some_names
 from phenorisk.study.decisions import Decisions, Described, Predictors
-from phenorisk.study.findings import Findings, fingerprint
 from phenorisk.study.settings import locate_data
 from phenorisk.study.study_file import Data, Study
 from phenorisk.tables import Kind
 from phenorisk.tables.expression import Condition
+from phenorisk.tables.findings import Findings, fingerprint
 from phenorisk.tables.frames import find_column, loose
 
 PATIENTS = "patients"

@@ -4,8 +4,8 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from phenorisk.study.settings import Settings
 from phenorisk.tables import Kind
+from phenorisk.tables.settings import Settings
 
 EXAMPLE = """\
 # To find the patterns that two or more views share, name each: columns of [data], or a file with a row a patient.

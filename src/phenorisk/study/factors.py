@@ -11,15 +11,15 @@ from phenorisk.models.gfa.inputs import Layout, read_new
 from phenorisk.models.hitf.inputs import some_patients
 from phenorisk.numerics.runtime import Runtime
 from phenorisk.report.factors import factor_section
-from phenorisk.study.analysis import Analysis, Plan, fingerprint
+from phenorisk.study.analysis import Analysis, Plan
 from phenorisk.study.check import Cohort
 from phenorisk.study.columns import find_columns
 from phenorisk.study.factor_settings import View
-from phenorisk.study.findings import Findings
 from phenorisk.study.settings import locate_data
 from phenorisk.study.splitting import MIN_TRAINING_PATIENTS
 from phenorisk.study.study_file import Study
 from phenorisk.tables import match_columns, read_table, to_labels
+from phenorisk.tables.findings import Findings, fingerprint
 from phenorisk.tables.frames import loose
 
 Views = dict[str, pd.DataFrame]

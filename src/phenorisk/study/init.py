@@ -16,7 +16,6 @@ from phenorisk.errors import InputError
 from phenorisk.storage import atomic_path
 from phenorisk.study import factor_settings, phenotype_settings, subgroup_settings
 from phenorisk.study.columns import find_columns
-from phenorisk.study.findings import Findings
 from phenorisk.study.init_folder import draft_folder
 from phenorisk.study.init_guess import is_race_or_ethnicity
 from phenorisk.study.outputs import refuse_overwriting
@@ -24,6 +23,7 @@ from phenorisk.study.populations import parse_target
 from phenorisk.study.settings import locate_data
 from phenorisk.study.study_file import FORMAT_VERSION, Study, left_to_fill, validate_study
 from phenorisk.tables import guess_kind, read_table
+from phenorisk.tables.findings import Findings
 
 _LEFT_OUT = {
     "id": "looks like an id",

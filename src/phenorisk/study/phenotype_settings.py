@@ -5,7 +5,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, model_validator
 
 from phenorisk.errors import SMALL_COUNT
-from phenorisk.study.settings import Settings
+from phenorisk.tables.settings import Settings
 
 EXAMPLE = """\
 # To find phenotypes and links in lists of codes, name two or more long tables, with a row for each patient and code.

@@ -12,15 +12,15 @@ from phenorisk.models.hitf.fitting import has_phenotype
 from phenorisk.models.hitf.inputs import some_patients
 from phenorisk.numerics.runtime import Runtime
 from phenorisk.report.phenotypes import OUTCOME_COLUMNS, phenotype_section
-from phenorisk.study.analysis import Analysis, Plan, fingerprint
+from phenorisk.study.analysis import Analysis, Plan
 from phenorisk.study.check import Cohort
 from phenorisk.study.columns import find_columns
-from phenorisk.study.findings import Findings
 from phenorisk.study.phenotype_settings import LongTable
 from phenorisk.study.settings import locate_data
 from phenorisk.study.splitting import MIN_TRAINING_PATIENTS
 from phenorisk.study.study_file import Study
 from phenorisk.tables import read_table, to_labels, to_numbers
+from phenorisk.tables.findings import Findings, fingerprint
 
 Lists = dict[str, pd.DataFrame]
 

@@ -7,10 +7,10 @@ from pathlib import Path
 from phenorisk.study.analysis import Plan
 from phenorisk.study.check import Cohort, build_cohort, describe_eventless, describe_leaks
 from phenorisk.study.factors import plan_factors
-from phenorisk.study.findings import Findings
 from phenorisk.study.phenotypes import plan_phenotypes
 from phenorisk.study.study_file import Study, read_study
 from phenorisk.study.subgroups import plan_subgroups
+from phenorisk.tables.findings import Findings
 
 _PLANNERS: dict[str, Callable[[Study, Path, Cohort | None, Findings], Plan | None]] = {
     "phenotypes": plan_phenotypes,

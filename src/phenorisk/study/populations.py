@@ -4,11 +4,11 @@ from collections.abc import Collection, Iterable
 
 import pandas as pd
 
-from phenorisk.errors import InputError
+from phenorisk.errors import InputError, count_rows
 from phenorisk.study.columns import find_columns
-from phenorisk.study.findings import Findings, count_rows
 from phenorisk.tables.cells import to_levels
 from phenorisk.tables.expression import Condition
+from phenorisk.tables.findings import Findings
 
 TARGET, OTHER, ALL = "target", "other", "all"
 

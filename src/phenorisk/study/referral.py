@@ -11,10 +11,10 @@ from phenorisk.evaluation import ReferralComparison, compare_referral
 from phenorisk.evaluation.ranking import check_combine
 from phenorisk.study.columns import find_columns
 from phenorisk.study.evaluation_settings import EVERYONE, Referral
-from phenorisk.study.findings import Findings
 from phenorisk.study.populations import parse_target
 from phenorisk.study.splitting import NO_DATES
 from phenorisk.tables import match_columns, to_numbers
+from phenorisk.tables.findings import Findings
 
 _PREFIX = "Under [referral]: "
 

@@ -21,7 +21,6 @@ from phenorisk.numerics.runtime import Runtime
 from phenorisk.report import write_csv
 from phenorisk.study import scoring_words as words
 from phenorisk.study.evaluation_settings import EVERYONE, Referral
-from phenorisk.study.findings import Findings
 from phenorisk.study.outputs import refuse_overwriting
 from phenorisk.study.phenotype_settings import LongTable
 from phenorisk.study.phenotypes import read_list
@@ -29,6 +28,7 @@ from phenorisk.study.populations import parse_target
 from phenorisk.study.scoring_list import ALREADY, DEAD, OUTSIDE, TIED_IN, rank_rows
 from phenorisk.study.scoring_model import SavedModel
 from phenorisk.study.scoring_rows import Scored, require_times, score_rows
+from phenorisk.tables.findings import Findings
 
 _NOT_CSV = {".gz", ".json", ".parquet", ".phenorisk", ".toml", ".tsv", ".xls", ".xlsx", ".zip"}
 _N_REASONS = 4

@@ -15,12 +15,12 @@ from phenorisk.evaluation.drift import find_drift
 from phenorisk.numerics.runtime import Runtime
 from phenorisk.study.columns import find_columns
 from phenorisk.study.decisions import Described
-from phenorisk.study.findings import Findings, fingerprint
 from phenorisk.study.populations import ALL, parse_target, populations_by_column, populations_by_target
 from phenorisk.study.scoring_model import SavedModel
 from phenorisk.tables import Column, read_table, to_labels
 from phenorisk.tables.cells import factorize, holds_numbers, level_key
 from phenorisk.tables.dates import to_times
+from phenorisk.tables.findings import Findings, fingerprint
 
 DECISION_TIME = "decision_time"
 

@@ -5,7 +5,6 @@ import re
 from pathlib import Path
 
 from phenorisk.errors import InputError
-from phenorisk.tables.settings import Settings as Settings
 
 
 def locate_data(written: str, folder: Path) -> Path:

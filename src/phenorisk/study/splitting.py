@@ -9,7 +9,7 @@ import pandas as pd
 from phenorisk.errors import SMALL_COUNT, InputError, count_rows, some_names
 from phenorisk.evaluation import folds_by_patient, split_by_patient, split_by_time
 from phenorisk.study.evaluation_settings import Split
-from phenorisk.study.findings import Findings
+from phenorisk.tables.findings import Findings
 
 MIN_TRAINING_PATIENTS = 30
 SMALL_COHORT = 1000

@@ -13,10 +13,10 @@ from phenorisk.errors import InputError
 from phenorisk.study.evaluation_settings import Audit, Referral, Split
 from phenorisk.study.factor_settings import Factors
 from phenorisk.study.phenotype_settings import Phenotypes
-from phenorisk.study.settings import Settings
 from phenorisk.study.subgroup_settings import Subgroups
 from phenorisk.tables import Kind
 from phenorisk.tables.dates import DateOrder
+from phenorisk.tables.settings import Settings
 
 FORMAT_VERSION = 1
 MAX_BYTES = 16 * 2**20

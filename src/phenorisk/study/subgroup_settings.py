@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from phenorisk.study.settings import Settings
+from phenorisk.tables.settings import Settings
 
 EXAMPLE = """\
 # To find the patients in whom a risk factor's odds ratio differs, name it. With a unit, hospitals are grouped instead.

@@ -15,11 +15,11 @@ from phenorisk.report.subgroups import COMPARISON_COLUMNS, subgroup_section
 from phenorisk.study.analysis import Analysis, Plan
 from phenorisk.study.check import Cohort
 from phenorisk.study.columns import find_columns
-from phenorisk.study.findings import Findings
 from phenorisk.study.study_file import Study
 from phenorisk.study.subgroup_rivals import logistic_rivals
 from phenorisk.tables import Kind
 from phenorisk.tables.cells import to_levels
+from phenorisk.tables.findings import Findings
 from phenorisk.tables.frames import match_columns
 
 

@@ -23,7 +23,6 @@ from phenorisk.report.wording import METRIC_NAMES
 from phenorisk.storage import attach
 from phenorisk.study.columns import find_columns
 from phenorisk.study.content import count_cohort, describe_dates, referral_terms, versions
-from phenorisk.study.findings import Findings, fingerprint
 from phenorisk.study.outputs import REPORT, make_folder, replacing_results
 from phenorisk.study.populations import read_groups
 from phenorisk.study.referral import already_referred, read_candidates
@@ -32,6 +31,7 @@ from phenorisk.study.score import drift_warnings
 from phenorisk.study.scoring_model import SavedModel, first_unseen
 from phenorisk.study.scoring_rows import Scored, Source, score_rows
 from phenorisk.tables import Schema
+from phenorisk.tables.findings import Findings, fingerprint
 
 FROZEN, RECALIBRATED = "HIFM", "Recalibrated"
 RECALIBRATED_FILE = "recalibrated.phenorisk"
