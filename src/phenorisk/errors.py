@@ -22,9 +22,13 @@ def require_at_most(count: int, limit: int, what: str, taker: str, fix: str = "G
         raise InputError(f"There are {count:,} {what}, and {taker} takes at most {limit:,}. {fix}")
 
 
+def shown_count(count: int) -> str:
+    return f"{SMALL_COUNT} or fewer" if 0 < count <= SMALL_COUNT else f"{count:,}"
+
+
 def count_rows(count: int) -> str:
     """A count of rows as it may be shown."""
-    return f"{SMALL_COUNT} or fewer rows" if 0 < count <= SMALL_COUNT else f"{count:,} rows"
+    return f"{shown_count(count)} rows"
 
 
 def some_names(names: list[str], most: int = 10) -> str:

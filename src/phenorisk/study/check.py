@@ -229,7 +229,7 @@ def _check_predictors(table: pd.DataFrame, study: Study, findings: Findings) -> 
     return [name for name in study.predictors if name not in usable or name in study.outcomes]
 
 
-def describe_eventless(study: Study, cohort: Cohort) -> list[str]:
+def describe_eventless(cohort: Cohort) -> list[str]:
     """A run leaves this warning to the fitted model."""
     binary = [name for name in cohort.outcomes if cohort.study.outcomes[name] == "binary"]
     events = cohort.outcomes[binary].iloc[cohort.train].groupby(cohort.populations).sum()

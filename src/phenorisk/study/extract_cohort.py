@@ -9,11 +9,12 @@ import numpy as np
 import pandas as pd
 
 from phenorisk.cohort.conversion import literal
-from phenorisk.errors import SMALL_COUNT, InputError
+from phenorisk.errors import InputError, shown_count
 from phenorisk.storage import atomic_path
 from phenorisk.study.decisions import read_decisions
 from phenorisk.study.outputs import refuse_overwriting
 from phenorisk.study.study_file import read_study
+from phenorisk.tables.offline import OFFLINE
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ def write_cohort(study: str | os.PathLike[str], output: str | os.PathLike[str] |
     if target is not None:
         refuse_overwriting(target, [path, findings.source, *findings.inputs])
         _write(table, target)
-    shown = decisions.flow.map(lambda cell: cell if isinstance(cell, str) else _count(cell)).to_string(index=False)
+    shown = decisions.flow.map(lambda cell: cell if isinstance(cell, str) else shown_count(cell)).to_string(index=False)
     return CohortTable(table, decisions.flow, shown, findings.warnings + predictors.notes)
 
 
@@ -58,11 +59,7 @@ def _write(table: pd.DataFrame, target: Path) -> None:
 
         write_csv(table, target, private=True)
         return
-    with atomic_path(target, private=True) as temporary, duckdb.connect() as connection:
+    with atomic_path(target, private=True) as temporary, duckdb.connect(config=OFFLINE) as connection:
         connection.execute("SET enable_progress_bar = false")
         connection.register("cohort", table)
         connection.execute(f"COPY cohort TO {literal(str(temporary))} (FORMAT parquet, USE_TMP_FILE false)")
-
-
-def _count(count: int) -> str:
-    return f"{SMALL_COUNT} or fewer" if 0 < count <= SMALL_COUNT else f"{count:,}"

@@ -26,7 +26,7 @@ def check_study(study: str | os.PathLike[str]) -> Findings:
     settings = read_study(Path(study))
     findings, cohort, _ = plan_study(settings, Path(study))
     if cohort is not None:
-        findings.warnings += describe_eventless(cohort.study, cohort) + describe_leaks(cohort.leaks)
+        findings.warnings += describe_eventless(cohort) + describe_leaks(cohort.leaks)
     return findings
 
 

@@ -14,6 +14,7 @@ from phenorisk.models.hifm.estimator import HIFM
 from phenorisk.numerics.runtime import Runtime
 from phenorisk.study.check import Cohort
 from phenorisk.study.decisions import Predictors
+from phenorisk.study.referral import Candidates
 from phenorisk.study.scoring_model import first_unseen
 from phenorisk.study.study_file import Study
 from phenorisk.tables import Schema
@@ -46,22 +47,46 @@ def study_risk(study: Study, cohort: Cohort, runtime: Runtime) -> RiskResult:
     runtime.report(LAST_STAGE, 1, 3)
 
     rows = cohort.split.evaluated
-    outcomes, patients, groups = cohort.outcomes, cohort.patients, dict(cohort.groups.items())
-    predictions = {name: pd.concat([part[name] for part in (last, *parts)]).loc[outcomes.index[rows]] for name in last}
+    labels = cohort.outcomes.index[rows]
+    predictions = {name: pd.concat([part[name] for part in (last, *parts)]).loc[labels] for name in last}
+    evaluation, referral = judge(
+        predictions,
+        rows,
+        outcomes=cohort.outcomes,
+        populations=cohort.populations,
+        groups=dict(cohort.groups.items()),
+        patients=cohort.patients,
+        candidates=cohort.candidates,
+        seed=study.seed,
+    )
+    return RiskResult(model, evaluation, referral)
+
+
+def judge(
+    predictions: dict[str, pd.DataFrame],
+    rows: np.ndarray,
+    *,
+    outcomes: pd.DataFrame,
+    populations: pd.Series,
+    groups: dict[str, pd.Series],
+    patients: np.ndarray,
+    candidates: Candidates | None,
+    seed: int,
+) -> tuple[Evaluation, ReferralComparison | None]:
+    """`predictions` are for the positions `rows`, and the rest covers all rows. A study and a validation share this."""
     evaluation = evaluate(
         outcomes.iloc[rows],
         predictions,
-        populations=cohort.populations.iloc[rows],
+        populations=populations.iloc[rows],
         groups={name: levels.iloc[rows] for name, levels in groups.items()},
         patients=patients[rows],
-        seed=study.seed,
+        seed=seed,
     )
-    if cohort.populations.nunique() > 1:
-        groups = {POPULATION: cohort.populations} | groups
-    if cohort.candidates is None:
-        return RiskResult(model, evaluation, None)
-    referral = cohort.candidates.compare(rows, outcomes, predictions, groups, patients, study.seed)
-    return RiskResult(model, evaluation, referral)
+    if candidates is None:
+        return evaluation, None
+    if populations.nunique() > 1:
+        groups = {POPULATION: populations} | groups
+    return evaluation, candidates.compare(rows, outcomes, predictions, groups, patients, seed)
 
 
 def _fit(

@@ -12,6 +12,7 @@ import pandas as pd
 from phenorisk.cohort.warehouse_place import find_place
 from phenorisk.errors import InputError, InputWarning
 from phenorisk.evaluation.drift import find_drift
+from phenorisk.models.hifm.estimator import HIFM
 from phenorisk.numerics.runtime import Runtime
 from phenorisk.study.columns import find_columns
 from phenorisk.study.decisions import Described
@@ -112,8 +113,13 @@ def score_rows(
     findings.raise_errors()
     findings.warnings += dict.fromkeys(str(warning.message) for warning in caught)
     ids = table[spelled[study.id]].rename(study.id) if study.id else (table.index.to_series() + 1).rename("row")
-    estimates = risks.iloc[:, ::3].set_axis(list(model.outcomes_), axis="columns")
+    estimates = without_intervals(risks, model)
     return findings, Scored(source, ids, _patients(table, saved), frame, populations, risks, estimates)
+
+
+def without_intervals(risks: pd.DataFrame, model: HIFM) -> pd.DataFrame:
+    """`predict_risk`'s estimates, each under its outcome's name."""
+    return risks.iloc[:, ::3].set_axis(list(model.outcomes_), axis="columns")
 
 
 def _read_once(column: Column, cells: pd.Series, findings: Findings) -> pd.Series:

@@ -1,4 +1,4 @@
-"""What every section of a study file shares."""
+"""Where the paths that a study file gives lead."""
 
 import os
 import re

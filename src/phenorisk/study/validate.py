@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from phenorisk.errors import SMALL_COUNT, InputError, InputWarning
-from phenorisk.evaluation import OVERALL, Evaluation, ReferralComparison, evaluate
+from phenorisk.evaluation import OVERALL, Evaluation, ReferralComparison
 from phenorisk.evaluation.drift import read_values
 from phenorisk.evaluation.drift import summarise as summarise_baseline
 from phenorisk.evaluation.recalibration import EVENTS_NEEDED, N_FOLDS, RecalibrationFit
@@ -26,10 +26,10 @@ from phenorisk.study.content import count_cohort, describe_dates, referral_terms
 from phenorisk.study.outputs import REPORT, make_folder, replacing_results
 from phenorisk.study.populations import read_groups
 from phenorisk.study.referral import already_referred, read_candidates
-from phenorisk.study.risk import POPULATION
+from phenorisk.study.risk import judge
 from phenorisk.study.score import drift_warnings
 from phenorisk.study.scoring_model import SavedModel, first_unseen
-from phenorisk.study.scoring_rows import Scored, Source, score_rows
+from phenorisk.study.scoring_rows import Scored, Source, score_rows, without_intervals
 from phenorisk.tables import Schema
 from phenorisk.tables.findings import Findings, fingerprint
 
@@ -93,16 +93,16 @@ def validate_model(
     predictions = {FROZEN: scored.estimates.iloc[rows]}
     fit = _recalibrate(saved, scored, outcomes, rows, patients) if recalibrate else None
     predictions |= {RECALIBRATED: fit.cross_fitted} if fit else {}
-    evaluation = evaluate(
-        outcomes.iloc[rows],
+    evaluation, referral = judge(
         predictions,
-        populations=scored.populations.iloc[rows],
-        groups={name: levels.iloc[rows] for name, levels in groups.items()},
-        patients=patients[rows],
+        rows,
+        outcomes=outcomes,
+        populations=scored.populations,
+        groups=groups,
+        patients=patients,
+        candidates=candidates,
         seed=_SEED,
     )
-    groups = ({POPULATION: scored.populations} if scored.populations.nunique() > 1 else {}) | groups
-    referral = candidates.compare(rows, outcomes, predictions, groups, patients, _SEED) if candidates else None
     drift = scored.drift(saved, ~treated)
     findings.warnings += drift_warnings(drift, saved)
     if fit and drift["drifted"].any():
@@ -214,7 +214,7 @@ def _new_version(saved: SavedModel, scored: Scored, fit: RecalibrationFit, rows:
     model, inputs = saved.model.recalibrated(fit.recalibration), scored.inputs.iloc[rows]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", InputWarning)  # scoring has reported each treatment
-        estimates = model.predict_risk(inputs).iloc[:, ::3].set_axis(scored.estimates.columns, axis="columns")
+        estimates = without_intervals(model.predict_risk(inputs), model)
     baseline = summarise_baseline(inputs, estimates, model.schema_, scored.patients.to_numpy()[rows])
     for name, stored in (saved.study.baseline or {"columns": {}})["columns"].items():
         baseline["columns"][name]["range"] = stored.get("range")

@@ -91,7 +91,7 @@ def run_chains(
         name: np.zeros((schedule.n_chains, len(kept), *values.shape), np.float32) for name, values in sample.items()
     }
     waiting = np.flatnonzero(done < length).tolist()
-    apart = runtime.device == "cpu" and prefers_copies(mapper, len(waiting), -(-len(groups) // BLOCK))
+    apart = prefers_copies(mapper, len(waiting), -(-len(groups) // BLOCK))
     where, stride = ((map, Runtime()), _SWEEPS_A_MESSAGE) if apart else ((mapper, runtime), 1)
 
     def begin(position: tuple[int, int, dict[str, np.ndarray]]) -> Chain:
